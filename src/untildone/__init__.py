@@ -1,0 +1,55 @@
+"""Give an agent a task and say what "done" means. It works until that is shown to hold."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from untildone.agent import Agent
+    from untildone.checks.command import Command
+    from untildone.checks.judge import Judge
+    from untildone.core.attempt import Attempt
+    from untildone.core.budget import Budget
+    from untildone.core.errors import FatalToolError, ToolError, UntildoneError
+    from untildone.core.events import Outcome
+    from untildone.core.messages import Image
+    from untildone.core.tool import Tool, ToolContext, tool
+    from untildone.workflow import Workflow
+
+__all__ = [
+    "Agent",
+    "Attempt",
+    "Budget",
+    "Command",
+    "FatalToolError",
+    "Image",
+    "Judge",
+    "Outcome",
+    "Tool",
+    "ToolContext",
+    "ToolError",
+    "UntildoneError",
+    "Workflow",
+    "tool",
+]
+
+# Imported on first use, so that `untildone --help` and the model's child process start quickly.
+_HOMES = {
+    "agent": ["Agent"],
+    "checks.command": ["Command"],
+    "checks.judge": ["Judge"],
+    "core.attempt": ["Attempt"],
+    "core.budget": ["Budget"],
+    "core.errors": ["FatalToolError", "ToolError", "UntildoneError"],
+    "core.events": ["Outcome"],
+    "core.messages": ["Image"],
+    "core.tool": ["Tool", "ToolContext", "tool"],
+    "workflow": ["Workflow"],
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"untildone.{home}"), name)
+        raise AttributeError(f"module 'untildone' has no attribute {name!r}")

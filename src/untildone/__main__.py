@@ -1,0 +1,3 @@
+from untildone.cli import main
+
+main()

@@ -1,0 +1,55 @@
+"""What "done" means: a command, a Python function, or a criterion for a judge."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+from untildone.checks.command import Command
+from untildone.checks.function import FunctionCheck
+from untildone.checks.judge import Judge
+from untildone.core.attempt import Attempt
+from untildone.core.errors import SetupError
+from untildone.core.events import CheckSpec
+from untildone.core.protocols import Check
+
+__all__ = ["Command", "Judge", "Until", "as_checks", "revive_checks"]
+
+Criterion: TypeAlias = str | Check | Callable[[Attempt], Any]
+Until: TypeAlias = Criterion | Iterable[Criterion]
+
+
+def as_checks(until: Until) -> tuple[Check, ...]:
+    alone = isinstance(until, str) or not isinstance(until, Iterable)
+    return tuple(map(_as_check, [until] if alone else until))  # type: ignore[arg-type]
+
+
+def _as_check(criterion: object) -> Check:
+    if isinstance(criterion, str):
+        return Judge(criterion)
+    if callable(criterion):
+        return FunctionCheck(criterion)
+    if isinstance(criterion, Check):
+        return criterion
+    raise SetupError(f"{criterion!r} is no check. Give a sentence, a Command or a function.")
+
+
+def revive_checks(specs: Sequence[CheckSpec], known: Sequence[Check]) -> tuple[Check, ...]:
+    """A stored run's checks: from those at hand where they match, else from the journal."""
+    unused = list(known)
+
+    def revive(spec: CheckSpec) -> Check:
+        for place, check in enumerate(unused):
+            if check.spec == spec:
+                return unused.pop(place)
+        match spec.kind:
+            case "command":
+                return Command.revive(spec)
+            case "judge":
+                return Judge.revive(spec)
+            case "function" if found := FunctionCheck.revive(spec):
+                return found
+        raise SetupError(
+            f"The check {spec.name!r} is Python code that this process cannot find. Go on from "
+            "the program that defines it, and pass the run's checks again with until=[...]."
+        )
+
+    return tuple(map(revive, specs))

@@ -1,0 +1,191 @@
+"""The worker's side of a run, as a fold over its events."""
+
+from collections import deque
+from collections.abc import Iterable, Mapping
+
+from msgspec import structs
+
+from untildone.core import events as ev
+from untildone.core.messages import Message, Request, ToolCall, ToolMessage, UserMessage
+from untildone.core.text import as_json, cut, digest, estimate_tokens, message_tokens
+
+NOT_RUN = "This call was not run: the user sent a new message first."
+OUTCOME_UNKNOWN = (
+    "This call was cut off, and its outcome is unknown: it may or may not have taken effect. "
+    "Find out before you rely on it or repeat it."
+)
+_STEPS_REMEMBERED = 8
+
+
+class Conversation:
+    def __init__(self) -> None:
+        self.setup: ev.Configured | None = None
+        self.checks: tuple[ev.CheckSpec, ...] = ()
+        self.history: list[Message] = []  # all that was said
+        self.messages: list[Message] = []  # what the model sees of it
+        self.task = UserMessage("")  # the message that opened this turn
+        self.open_calls: dict[str, ToolCall] = {}
+        self.call_ids: set[str] = set()
+        self.answer: str | None = None  # the latest in this turn
+        self.unchecked = False
+        self.attempts: list[ev.AttemptEnded] = []  # since the user last spoke
+        self.verdict: ev.AttemptEnded | None = None  # the latest, until someone reacts to it
+        self.fatal: str | None = None
+        self.errors = 0  # steps in a row that gave only errors
+        self.last_error = ""
+        self.repeats = 0  # steps in a row that repeated a recent one, results included
+        self.learned_context: int | None = None
+        self._said = self.task  # the user's latest message, which states the criteria
+        self._step: dict[str, ev.ToolFinished | None] = {}
+        self._step_calls: tuple[ToolCall, ...] = ()
+        self._recent: deque[str] = deque(maxlen=_STEPS_REMEMBERED)
+        self._setup_tokens = 0
+        self._message_tokens = 0
+        self._scale = 1.0
+
+    @property
+    def tokens(self) -> int:
+        """The likely size of the next request."""
+        return int((self._setup_tokens + self._message_tokens) * self._scale)
+
+    @property
+    def same_failures(self) -> int:
+        """How many attempts have failed just as the latest did."""
+        return sum(a.fingerprint == self.attempts[-1].fingerprint for a in self.attempts)
+
+    @property
+    def question(self) -> ev.Pending | None:
+        """What a judge wants to know from the user."""
+        if self.verdict is None:
+            return None
+        asked = [check.feedback for check in self.verdict.checks if check.needs_user]
+        if not asked:
+            return None
+        return ev.Pending(f"question-{self.verdict.seq}", "question", question="\n".join(asked))
+
+    def request(self) -> Request:
+        assert self.setup is not None
+        return Request(
+            self.setup.system,
+            tuple(self.messages),
+            self.setup.tools,
+            self.setup.schema,
+            variation=max(self.same_failures, self.repeats),
+        )
+
+    def apply(self, event: ev.Event, in_flight: Mapping[str, object]) -> None:
+        match event:
+            case ev.Replied():
+                self._replied(event)
+            case ev.ToolFinished() if event.call in self.open_calls:
+                self._tool_finished(event)
+            case ev.RunStarted():
+                self.checks = event.checks
+                self._user_said(event.task, new_task=True)
+            case ev.Configured():
+                self.setup = event
+                self._setup_tokens = estimate_tokens(as_json((event.system, event.tools)))
+            case ev.UserSaid():
+                self._close_open_calls(in_flight)
+                self._user_said(event.text, new_task=self.verdict is None or self.verdict.passed)
+            case ev.Answered() if self.question and self.question.id == event.pending:
+                self._user_said(event.text, new_task=False)
+            case ev.AttemptEnded():
+                self.unchecked, self.verdict = False, event
+                self.attempts.append(event)
+                if event.feedback:
+                    self._add(UserMessage(event.feedback, "feedback"))
+            case ev.Resumed() if event.checks is not None and event.checks != self.checks:
+                # No verdict on other criteria may stand for these.
+                self.unchecked = self.unchecked or self.verdict is not None
+                self.checks, self.verdict, self.attempts = event.checks, None, []
+            case ev.Trimmed():
+                self._trimmed(event)
+            case ev.Outcome():
+                self.fatal = None
+
+    def _add(self, message: Message) -> None:
+        self.history.append(message)
+        self.messages.append(message)
+        self._message_tokens += message_tokens(message)
+
+    def _user_said(self, text: str, *, new_task: bool) -> None:
+        criteria = tuple(check.criterion for check in self.checks if check.criterion)
+        self._said = UserMessage(text, criteria=criteria)
+        self._add(self._said)
+        if new_task:
+            self.task = self._said
+        self.answer, self.unchecked, self.verdict, self.attempts = None, False, None, []
+        self.errors = self.repeats = 0
+        self._recent.clear()
+
+    def _replied(self, event: ev.Replied) -> None:
+        if not event.usage.estimated:
+            # Bounded, since a reply's usage may include requests that were thrown away.
+            ratio = event.usage.input_tokens / (self._setup_tokens + self._message_tokens)
+            self._scale = min(max(ratio, 1.0), 2.0)
+        message, self.verdict = event.message, None
+        if event.problem:
+            if message.text:
+                self._add(structs.replace(message, calls=(), extra=None))
+            self._add(UserMessage(event.problem, "correction"))
+            self.errors, self.last_error = self.errors + 1, event.problem
+            return
+        self._add(message)
+        if message.calls:
+            self._step_calls = message.calls
+            self.open_calls = {call.id: call for call in message.calls}
+            self.call_ids.update(self.open_calls)
+            self._step = dict.fromkeys(self.open_calls)
+        else:
+            self.answer, self.unchecked, self.errors = message.text, True, 0
+
+    def _tool_finished(self, event: ev.ToolFinished) -> None:
+        del self.open_calls[event.call]
+        self._step[event.call] = event
+        if event.status == "fatal":
+            self.fatal = event.result
+        if self.open_calls:
+            return
+        results = [result for result in self._step.values() if result]
+        for result in results:
+            failed = result.status != "ok"
+            self._add(ToolMessage(result.call, result.name, result.result, failed, result.images))
+        if all(result.status == "error" for result in results):
+            self.errors, self.last_error = self.errors + 1, results[-1].result
+        else:
+            self.errors = 0
+        step = digest(
+            [(call.name, call.arguments) for call in self._step_calls],
+            [(result.result, result.images) for result in results],
+        )
+        self.repeats = self.repeats + 1 if step in self._recent else 0
+        self._recent.append(step)
+
+    def _close_open_calls(self, in_flight: Mapping[str, object]) -> None:
+        for call in list(self.open_calls.values()):
+            result = OUTCOME_UNKNOWN if call.id in in_flight else NOT_RUN
+            self._tool_finished(ev.ToolFinished(call.id, call.name, result, "denied"))
+
+    def _trimmed(self, event: ev.Trimmed) -> None:
+        old, recent = self.messages[: event.before], self.messages[event.before :]
+        if event.summary is None:
+            old = list(shortened(old, event.keep))
+        else:
+            old = [m for m in old if self.is_pinned(m)] + [UserMessage(event.summary, "summary")]
+        self.messages = old + recent
+        self._message_tokens = sum(map(message_tokens, self.messages))
+        self.learned_context = event.context or self.learned_context
+
+    def is_pinned(self, message: Message) -> bool:
+        """Whether it holds a task or the criteria, which no summary may replace."""
+        return message is self.history[0] or message is self.task or message is self._said
+
+
+def shortened(messages: Iterable[Message], keep: int) -> Iterable[Message]:
+    for message in messages:
+        # The margin spares a result that was cut before, note and all.
+        if isinstance(message, ToolMessage) and (len(message.text) > keep + 100 or message.images):
+            yield structs.replace(message, text=cut(message.text, keep), images=())
+        else:
+            yield message

@@ -1,0 +1,47 @@
+"""Errors whose message is written for the user: the cause, then the way out."""
+
+
+class UntildoneError(Exception):
+    """The parent of every error that untildone raises on purpose."""
+
+
+class SetupError(UntildoneError, ValueError):
+    """An argument, file or setting is wrong. Nothing was spent."""
+
+
+class RunNotFound(UntildoneError, LookupError):
+    """No run, or more than one, has this id."""
+
+
+class RunConflict(UntildoneError):
+    """The run is in no state for this: another process drives it, or the call is decided."""
+
+
+class JournalError(UntildoneError):
+    """The journal cannot be read or written."""
+
+
+class StaleOwner(RunConflict):
+    """Someone else has written to the run, or taken it over, since we read it."""
+
+
+class ModelError(UntildoneError):
+    """The model cannot be reached or refuses the request, and retries did not mend it."""
+
+
+class ContextOverflow(ModelError):
+    """The request does not fit the model's context."""
+
+
+class ToolError(UntildoneError):
+    """Raise this in a tool to tell the model what went wrong and how to mend it."""
+
+
+class FatalToolError(UntildoneError):
+    """Raise this in a tool to end the run as `failed`, without another model call."""
+
+
+def missing_extra(extra: str, purpose: str) -> SetupError:
+    return SetupError(
+        f"{purpose} needs the {extra} extra. In a clone of untildone, run: pip install '.[{extra}]'"
+    )

@@ -1,0 +1,258 @@
+"""Everything that can happen in a run. These records are the journal's format."""
+
+from typing import Any, Generic, Literal, TypeAlias
+
+from msgspec import Struct
+from typing_extensions import TypeVar
+
+from untildone.core.budget import Budget, Usage
+from untildone.core.messages import (
+    AssistantMessage,
+    Image,
+    Json,
+    ModelSettings,
+    Reply,
+    ToolSpec,
+    Value,
+)
+from untildone.core.permissions import Permissions
+
+Status: TypeAlias = Literal[
+    "passed", "answered", "failed", "waiting", "unmet", "stopped", "interrupted"
+]
+Reason: TypeAlias = Literal[
+    "question", "stuck", "approval", "in_doubt", "steps", "tokens", "cost", "time", "errors"
+]
+Output = TypeVar("Output", default=Any)
+
+
+class CheckSpec(Value, frozen=True):
+    """A check as the journal knows it: enough to show it and to find it again."""
+
+    kind: str
+    name: str
+    criterion: str | None = None  # what the worker is told, if anything
+    options: Json = {}
+
+
+class CheckResult(Struct, frozen=True):
+    name: str
+    passed: bool
+    by: Literal["program", "model"] = "program"
+    feedback: str = ""
+    evidence: tuple[str, ...] = ()
+    needs_user: bool = False
+    skipped: bool = False  # a judge is not asked while a program's check fails
+
+
+class Pending(Struct, frozen=True):
+    """Something that only a person can settle. Each `id` is good for one decision or reply."""
+
+    id: str
+    reason: Literal["approval", "in_doubt", "question"]
+    tool: str = ""
+    arguments: Json = {}
+    question: str = ""
+    preview: str = ""  # such as the diff of an edit
+
+
+class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type"):
+    """`seq` counts a run's stored events from 1. A live event carries that of the latest one."""
+
+    run: str = ""
+    seq: int = 0
+    at: float = 0.0
+
+    @property
+    def type(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class RunStarted(Event, frozen=True, tag="run_started"):
+    kind: str  # "agent", or the package that can advance it, as in "world" or "world.message"
+    task: str
+    recipe: Json = {}  # what that package needs to go on in another process
+    checks: tuple[CheckSpec, ...] = ()
+    budget: Budget = Budget()
+    permissions: Permissions = Permissions()
+    lineage: tuple[str, ...] = ()  # ancestors, the root first
+    deadline: float | None = None  # when an ancestor's time runs out
+
+
+class Resumed(Event, frozen=True, tag="resumed"):
+    """The run goes on, with whatever is given here in place of what it had."""
+
+    budget: Budget | None = None
+    checks: tuple[CheckSpec, ...] | None = None
+    recipe: Json | None = None
+    permissions: Permissions | None = None
+    deadline: float | None = None
+
+
+class Configured(Event, frozen=True, tag="configured"):
+    """What the requests from here on are made of, besides the conversation."""
+
+    model: ModelSettings
+    system: str
+    tools: tuple[ToolSpec, ...] = ()
+    schema: Json | None = None
+
+
+class UserSaid(Event, frozen=True, tag="user_said"):
+    text: str
+
+
+class Replied(Event, frozen=True, tag="replied"):
+    """One step: the worker model's reply."""
+
+    message: AssistantMessage
+    usage: Usage
+    problem: str | None = None
+    protocol: Literal["native", "react"] = "native"
+    seconds: float = 0.0
+
+
+class Consulted(Event, frozen=True, tag="consulted"):
+    """A request that is no step, such as a judge's. `key` lets a resume find the reply."""
+
+    key: str
+    purpose: str
+    model: str
+    reply: Reply
+    usage: Usage
+    seconds: float = 0.0
+
+
+class Abandoned(Event, frozen=True, tag="abandoned"):
+    """A request was cut off in mid-stream. Providers charge for it all the same."""
+
+    usage: Usage
+
+
+class ToolStarted(Event, frozen=True, tag="tool_started"):
+    call: str
+    name: str
+    arguments: Json
+    safe_to_repeat: bool = False
+
+
+class ToolFinished(Event, frozen=True, tag="tool_finished"):
+    call: str
+    name: str
+    result: str
+    status: Literal["ok", "error", "denied", "fatal"] = "ok"
+    images: tuple[Image, ...] = ()
+    seconds: float = 0.0
+
+
+class Decided(Event, frozen=True, tag="decided"):
+    pending: str
+    allow: bool
+    tool: str = ""
+    reason: str = ""
+    always: bool = False  # also allow this tool for the rest of the run
+
+
+class Answered(Event, frozen=True, tag="answered"):
+    pending: str
+    text: str
+
+
+class Checked(Event, frozen=True, tag="checked"):
+    attempt: int
+    result: CheckResult
+
+
+class AttemptEnded(Event, frozen=True, tag="attempt_ended"):
+    attempt: int
+    checks: tuple[CheckResult, ...]
+    feedback: str = ""
+    fingerprint: str = ""  # equal when the same answer and files failed the same way
+    notes: tuple[str, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        return all(check.passed for check in self.checks)
+
+
+class Trimmed(Event, frozen=True, tag="trimmed"):
+    """The model's view is cut down to fit its context. Earlier events keep the whole."""
+
+    before: int  # how many messages of that view are affected
+    keep: int = 0  # characters left of each of their tool results
+    summary: str | None = None  # when given, it stands in for them
+    context: int | None = None  # the size that an overflow has taught us
+
+
+class ChildStarted(Event, frozen=True, tag="child_started"):
+    """The run now waits for this child. It is recorded again after a resume."""
+
+    child: str
+    key: str
+
+
+class Noted(Event, frozen=True, tag="noted"):
+    """A fact that a workflow, world, eval or tool set keeps. The latest for a key holds."""
+
+    topic: str
+    key: str
+    value: Any = None
+
+
+class Outcome(Event, Generic[Output], frozen=True, omit_defaults=False, tag="outcome"):
+    """Where a run has come to rest, and why."""
+
+    status: Status
+    reason: Reason | None = None
+    answer: str | None = None
+    checks: tuple[CheckResult, ...] = ()
+    usage: Usage = Usage()
+    detail: str = ""  # the reason in a sentence; for a question, the question
+    pending: tuple[Pending, ...] = ()
+    notes: tuple[str, ...] = ()
+    seconds: float = 0.0
+    output: Output | None = None
+
+
+class Delta(Event, frozen=True, tag="delta"):
+    """A piece of the reply that is being written. Live only."""
+
+    text: str
+    thought: bool = False
+
+
+class Voided(Event, frozen=True, tag="voided"):
+    """The deltas since the last stored event are void, and the model is asked again. Live only."""
+
+    reason: str
+
+
+class Progress(Event, frozen=True, tag="progress"):
+    """Slow preparation, such as a model's download; a plain notice has no total. Live only."""
+
+    label: str
+    done: int = 0
+    total: int | None = None
+
+
+Live: TypeAlias = Delta | Voided | Progress
+Stored: TypeAlias = (
+    RunStarted
+    | Resumed
+    | Configured
+    | UserSaid
+    | Replied
+    | Consulted
+    | Abandoned
+    | ToolStarted
+    | ToolFinished
+    | Decided
+    | Answered
+    | Checked
+    | AttemptEnded
+    | Trimmed
+    | ChildStarted
+    | Noted
+    | Outcome
+)
+CHARGED = (Replied, Consulted, Abandoned)

@@ -1,0 +1,111 @@
+"""What is said to a model and by it, in no provider's dialect."""
+
+from typing import Any, Literal, TypeAlias
+
+from msgspec import Struct
+
+from untildone.core.budget import Usage
+
+Json: TypeAlias = dict[str, Any]
+
+
+class Value(Struct, frozen=True, omit_defaults=True):
+    """An immutable record that is stored without its defaults."""
+
+
+class ToolSpec(Value, frozen=True):
+    name: str
+    description: str
+    parameters: Json
+
+
+class ToolCall(Value, frozen=True):
+    id: str
+    name: str
+    arguments: Json
+    malformed: str | None = None  # the arguments as written, when they are no JSON object
+    extra: Json | None = None  # what the provider wants back with this call, such as a signature
+
+
+class Image(Value, frozen=True):
+    """A picture in a tool's result."""
+
+    data: bytes
+    media_type: str = "image/png"
+
+
+class UserMessage(Value, frozen=True):
+    text: str
+    origin: Literal["user", "feedback", "correction", "summary"] = "user"
+    criteria: tuple[str, ...] = ()
+
+    @property
+    def content(self) -> str:
+        """The text with its criteria, as a model should read it."""
+        if not self.criteria:
+            return self.text
+        listed = "".join(f"\n- {criterion}" for criterion in self.criteria)
+        return f"{self.text}\n\nYour work will be checked. It is done when:{listed}"
+
+
+class AssistantMessage(Value, frozen=True):
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    thought: str = ""
+    extra: Json | None = None  # what the provider wants back intact, such as reasoning items
+
+
+class ToolMessage(Value, frozen=True):
+    call: str
+    name: str
+    text: str
+    error: bool = False
+    images: tuple[Image, ...] = ()
+
+
+Message: TypeAlias = UserMessage | AssistantMessage | ToolMessage
+
+
+class Request(Value, frozen=True):
+    """One request to a model.
+
+    Between the steps of a run, `tools` and the earlier `messages` are the same objects, so a
+    model can keep their encoding.
+    """
+
+    system: str
+    messages: tuple[Message, ...]
+    tools: tuple[ToolSpec, ...] = ()
+    schema: Json | None = None  # the JSON Schema that an answer must keep
+    purpose: Literal["work", "judge", "summary"] = "work"
+    variation: int = 0  # how often the model has repeated itself; above 0, sample more freely
+    max_output: int | None = None  # lowers the model's own output limit
+
+
+class Reply(Value, frozen=True):
+    message: AssistantMessage
+    usage: Usage | None = None  # None when the server reports none
+    problem: str | None = None  # why the reply is unusable, worded for the model to mend it
+    protocol: Literal["native", "react"] = "native"
+
+
+class Price(Value, frozen=True):
+    """USD per million tokens."""
+
+    input: float
+    output: float
+
+
+class ModelSettings(Value, frozen=True):
+    """All that is needed to find a model again. It is journalled, so it holds no key."""
+
+    spec: str
+    base_url: str | None = None
+    protocol: Literal["auto", "native", "react"] = "auto"
+    context: int | None = None
+    price: Price | None = None
+    temperature: float | None = None
+    max_output: int | None = None
+    reasoning_effort: str | None = None
+    extra_body: Json | None = None
+    concurrency: int | None = None

@@ -1,0 +1,155 @@
+"""The seams of the product. The loop knows these, and none of their implementations."""
+
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, runtime_checkable
+
+from untildone.core.budget import Usage
+from untildone.core.events import CheckResult, CheckSpec, Event, Live, Outcome, RunStarted
+from untildone.core.feed import Feed
+from untildone.core.ledger import Admission, RunSummary
+from untildone.core.messages import Json, ModelSettings, Reply, Request, Value
+
+if TYPE_CHECKING:
+    from untildone.core.attempt import Attempt
+    from untildone.core.run import Run
+    from untildone.core.tool import Tool
+
+Emit: TypeAlias = Callable[[Live], None]
+
+
+class Model(Protocol):
+    @property
+    def settings(self) -> ModelSettings: ...
+
+    @property
+    def context(self) -> int | None:
+        """How many tokens a request and its reply may take together, where that is known."""
+
+    async def reply(self, request: Request, emit: Emit) -> Reply:
+        """Stream one reply through `emit`. Raises `ContextOverflow` or another `ModelError`."""
+
+    def cost(self, usage: Usage) -> float | None:
+        """The price of one request in USD, or None when it is not known."""
+
+
+@runtime_checkable
+class Check(Protocol):
+    @property
+    def spec(self) -> CheckSpec: ...
+
+    @property
+    def by(self) -> Literal["program", "model"]: ...
+
+    async def check(self, attempt: "Attempt") -> CheckResult: ...
+
+
+class FileChange(Value, frozen=True):
+    path: str  # relative to the workspace
+    change: Literal["added", "changed", "deleted"]
+    digest: str = ""  # of its present content
+    text: str | None = None  # its present content, perhaps cut; None when binary or deleted
+
+
+class Workspace(Protocol):
+    """The folder that one tree of runs works in, with its snapshots and protected files."""
+
+    @property
+    def root(self) -> Path: ...
+
+    async def changes(self) -> Sequence[FileChange]:
+        """What the run has changed so far, by any tool."""
+
+    async def restore_protected(self) -> Sequence[str]:
+        """Put protected files back as they were, and name those that had been changed."""
+
+    async def cautions(self) -> Sequence[str]:
+        """What the outcome should mention, such as a new file that steers a test runner."""
+
+
+class ToolSet(Protocol):
+    """Tools that need a workspace, a process or a connection while a run advances."""
+
+    @property
+    def recipe(self) -> Json:
+        """What `untildone.tools.revive` needs to make it again. It holds no key."""
+
+    @property
+    def needs_workspace(self) -> bool: ...
+
+    def open(
+        self, run: "Run", workspace: Workspace | None
+    ) -> AbstractAsyncContextManager[Sequence["Tool"]]: ...
+
+
+class Journal(Protocol):
+    """Append-only storage for events. A run that is not there raises `RunNotFound`."""
+
+    @property
+    def feed(self) -> Feed: ...
+
+    async def create(self, started: RunStarted) -> bool:
+        """Store a run's first event, at epoch 0. False when the id is taken."""
+
+    async def claim(self, run: str) -> int:
+        """Become the run's owner: returns the new epoch, and drops the last owner's holds."""
+
+    async def append(
+        self, events: Sequence[Event], *, epoch: int | None, durable: bool = False
+    ) -> None:
+        """Store events of one run, update its summary and charge its ancestors, all or nothing.
+
+        Raises `StaleOwner` unless they follow the last stored `seq` and `epoch` is current. With
+        no epoch, the writer is a person's command, which also withdraws a request to cancel.
+        `durable` events are on disk when this returns.
+        """
+
+    async def read(self, run: str, after: int = 0) -> list[Event]: ...
+
+    async def summary(self, run: str) -> RunSummary: ...
+
+    async def find(self, prefix: str) -> str:
+        """The one run id that starts so."""
+
+    async def runs(
+        self,
+        *,
+        parent: str | None = None,
+        status: str | None = None,
+        kind: str | None = None,
+        search: str | None = None,
+        before: float | None = None,
+        limit: int = 20,
+        offset: int = 0,
+    ) -> list[RunSummary]:
+        """The children of `parent`, or else root runs, newest first. `before` bounds the start."""
+
+    async def reserve(self, hold: str, runs: Sequence[str], need: Usage) -> Admission:
+        """Apply `ledger.admit` to a lineage, the asking run last; on "go", hold against each."""
+
+    async def release(self, hold: str) -> None: ...
+
+    async def request_cancel(self, run: str) -> None: ...
+
+    async def cancelled(self, runs: Collection[str]) -> set[str]:
+        """Those of these runs that someone has asked to cancel."""
+
+    async def delete(self, run: str) -> None:
+        """Remove a root run and all its descendants."""
+
+
+class Dispatcher(Protocol):
+    """Decides where a run advances."""
+
+    @property
+    def local(self) -> bool:
+        """Whether runs advance in this process."""
+
+    def lock(self, run: str) -> AbstractContextManager[None]:
+        """Keep other processes from driving a root run. Raises `RunConflict` if one does."""
+
+    async def dispatch(
+        self, started: RunStarted, advance: Callable[[], Awaitable[Outcome | None]]
+    ) -> Outcome | None:
+        """Call `advance` here, or wake the run elsewhere and return None at once."""

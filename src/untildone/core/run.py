@@ -1,0 +1,101 @@
+"""A run in the hands of its owner: all that a program may do to it."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+from msgspec import structs
+
+from untildone.core import events as ev
+from untildone.core.codec import cleaned
+from untildone.core.ending import Ending, Halt
+from untildone.core.protocols import Journal
+from untildone.core.state import RunState
+
+_E = TypeVar("_E", bound=ev.Event)
+
+# It may be called any number of times for one run, and goes on from `run.state` each time.
+Program: TypeAlias = Callable[["Run"], Awaitable[Ending]]
+
+
+@dataclass(frozen=True)
+class Job:
+    """A run that is yet to start: its first event, and the program that advances it."""
+
+    started: ev.RunStarted
+    program: Program
+
+
+class Host(Protocol):
+    async def child(self, parent: "Run", key: str, job: Job, *, surface: bool) -> ev.Outcome: ...
+
+
+class Run:
+    def __init__(self, state: RunState, journal: Journal, epoch: int | None, host: Host) -> None:
+        self.id = state.run
+        self.state = state
+        self.journal = journal
+        self._epoch = epoch
+        self._host = host
+        self._writing = asyncio.Lock()
+        self._unsure = False
+
+    async def record(self, *events: ev.Event, durable: bool = False) -> None:
+        """Store events, all or none, and only then let them change the state."""
+        async with self._writing:
+            if self._unsure:
+                for event in await self.journal.read(self.id, self.state.seq):
+                    self.state.apply(event)
+            numbered = enumerate(events, self.state.seq + 1)
+            stamped = [cleaned(stamp(event, self.id, seq)) for seq, event in numbered]
+            # An append that is cancelled half-way may or may not have been committed.
+            self._unsure = True
+            await self.journal.append(stamped, epoch=self._epoch, durable=durable)
+            self._unsure = False
+            for event in stamped:
+                self.state.apply(event)
+
+    def emit(self, event: ev.Live) -> None:
+        """Tell the listeners, and store nothing. Any thread may call this."""
+        live = stamp(event, self.id, self.state.seq)
+        self.journal.feed.live(live, self.state.started.lineage)
+
+    async def once(self, topic: str, key: str, work: Callable[[], Awaitable[Any]]) -> Any:
+        """The JSON data that `work` gave, the first time that it finished for this key."""
+        if key not in self.state.notes.get(topic, {}):
+            await self.record(ev.Noted(topic, key, await work()))
+        return self.state.notes[topic][key]
+
+    def ask(self, key: str, question: str) -> str:
+        """A person's reply. Until there is one, this brings the run to rest."""
+        if answered := self.state.answers.get(key):
+            return answered.text
+        raise Halt(Ending.waiting_for(ev.Pending(key, "question", question=question)))
+
+    def decision(self, pending: ev.Pending) -> ev.Decided:
+        """A person's decision. Until there is one, this brings the run to rest."""
+        if decided := self.state.decisions.get(pending.id):
+            return decided
+        raise Halt(Ending.waiting_for(pending))
+
+    async def child(self, key: str, job: Job, *, surface: bool = True) -> ev.Outcome:
+        """The outcome of a child run. The same key always means the same child.
+
+        This halts when a limit of ours stopped the child, or, with `surface`, when the child
+        needs a person. It raises `Parked` while the child advances on another machine. After a
+        resume, a child that failed or stopped is tried again; `once` makes its result final.
+        """
+        return await self._host.child(self, key, job, surface=surface)
+
+    @property
+    def deadline(self) -> float | None:
+        """When the time of this run or an ancestor runs out, on the wall clock."""
+        state, limit = self.state, self.state.budget.seconds
+        own = None if limit is None else state.latest_at + limit - state.seconds
+        return min(filter(None, (own, state.deadline)), default=None)
+
+
+def stamp(event: _E, run: str, seq: int) -> _E:
+    return structs.replace(event, run=run, seq=seq, at=round(time.time(), 4))

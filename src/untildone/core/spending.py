@@ -1,0 +1,112 @@
+"""Every request to a model goes through here, so that none escapes the budget."""
+
+import asyncio
+import contextlib
+import random
+import time
+import uuid
+from collections.abc import AsyncIterator, Callable
+
+from msgspec import structs
+
+from untildone.core import events as ev
+from untildone.core.budget import Usage
+from untildone.core.ending import Ending, Halt
+from untildone.core.errors import SetupError
+from untildone.core.messages import Reply, Request
+from untildone.core.protocols import Model
+from untildone.core.run import Run
+from untildone.core.text import as_json, digest, estimate_tokens, message_tokens
+
+# What a reply is taken to need at most, when no output limit is set.
+_ASSUMED_OUTPUT = 16_384
+_LONGEST_PAUSE = 1.0
+
+
+def require_price(model: Model) -> None:
+    if model.cost(Usage(input_tokens=1, output_tokens=1)) is None:
+        raise SetupError(
+            f"No price is known for {model.settings.spec}, so --max-cost cannot hold. "
+            "Pass --price IN,OUT (in Python, price=(IN, OUT)), in USD per million tokens."
+        )
+
+
+async def spend(
+    run: Run,
+    model: Model,
+    request: Request,
+    tokens: int,
+    as_event: Callable[[Reply, Usage, float], ev.Event],
+) -> None:
+    """Make a request of about `tokens` if the budget allows it, and record its reply."""
+    steps = int(request.purpose == "work")
+    streamed: list[str] = []
+
+    def emit(event: ev.Live) -> None:
+        if isinstance(event, ev.Delta):
+            streamed.append(event.text)
+        if steps or isinstance(event, ev.Progress):
+            run.emit(event)
+
+    async with _allowance(run, model, request, Usage(steps, tokens)):
+        began = time.monotonic()
+        try:
+            reply = await model.reply(request, emit)
+        except BaseException:
+            if streamed:
+                lost = Usage(0, tokens, estimate_tokens("".join(streamed)), estimated=True)
+                await run.record(ev.Abandoned(_priced(model, lost)))
+            raise
+        usage = reply.usage or Usage(0, tokens, message_tokens(reply.message), estimated=True)
+        usage = _priced(model, structs.replace(usage, steps=steps))
+        await run.record(as_event(reply, usage, round(time.monotonic() - began, 3)))
+
+
+async def consult(run: Run, model: Model, request: Request, occasion: object = None) -> Reply:
+    """Ask for a verdict or a summary. On the same occasion, the same request is paid for once."""
+    key = digest(occasion, model.settings.spec, request)
+    if key not in run.state.consulted:
+
+        def as_event(reply: Reply, usage: Usage, seconds: float) -> ev.Event:
+            bare = structs.replace(reply, usage=None)
+            return ev.Consulted(key, request.purpose, model.settings.spec, bare, usage, seconds)
+
+        tokens = estimate_tokens(request.system + as_json(request.schema))
+        tokens += sum(map(message_tokens, request.messages))
+        await spend(run, model, request, tokens, as_event)
+    return run.state.consulted[key]
+
+
+def _priced(model: Model, usage: Usage) -> Usage:
+    return usage if usage.usd is not None else structs.replace(usage, usd=model.cost(usage))
+
+
+@contextlib.asynccontextmanager
+async def _allowance(run: Run, model: Model, request: Request, need: Usage) -> AsyncIterator[None]:
+    state = run.state
+    if not state.started.lineage and not state.children:
+        # A lone run shares its budget with nobody, and knows what it has spent.
+        if state.budget.usd is not None:
+            require_price(model)
+        if limit := state.budget.reached(state.usage, step=need.steps > 0):
+            raise Halt(Ending.at_limit(limit))
+        yield
+        return
+
+    runs = (*state.started.lineage, run.id)
+    output = request.max_output or model.settings.max_output or _ASSUMED_OUTPUT
+    most = _priced(model, Usage(need.steps, need.input_tokens * 2, output))
+    if most.usd is None:
+        for each in runs:
+            if (await run.journal.summary(each)).budget.usd is not None:
+                require_price(model)
+    hold, pause = uuid.uuid4().hex, 0.01
+    try:
+        while (admission := await run.journal.reserve(hold, runs, most)) == "wait":
+            await asyncio.sleep(pause * random.uniform(0.5, 1.5))
+            pause = min(pause * 1.5, _LONGEST_PAUSE)
+        if admission != "go":
+            raise Halt(Ending.at_limit(admission))
+        yield
+    finally:
+        await run.journal.release(hold)

@@ -1,0 +1,93 @@
+"""A run's state: a fold over its events, and nothing else."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from untildone.core import events as ev
+from untildone.core.budget import Usage
+from untildone.core.conversation import Conversation
+from untildone.core.messages import Reply
+
+
+class RunState:
+    def __init__(self, events: Sequence[ev.Event]) -> None:
+        started = events[0]
+        assert isinstance(started, ev.RunStarted)
+        self.started = started
+        self.run = started.run
+        self.root = started.lineage[0] if started.lineage else started.run
+        self.recipe = started.recipe
+        self.budget = started.budget
+        self.permissions = started.permissions
+        self.deadline = started.deadline
+        self.seq = 0
+        self.usage = Usage()  # its own; the journal's summary adds the children's
+        self.seconds = 0.0  # spent working, not waiting for a person
+        self.latest_at = started.at
+        self.outcome: ev.Outcome | None = None  # set while the run is at rest
+        self.conversation = Conversation()
+        self.in_flight: dict[str, ev.ToolStarted] = {}
+        self.finished: dict[str, ev.ToolFinished] = {}
+        self.decisions: dict[str, ev.Decided] = {}
+        self.answers: dict[str, ev.Answered] = {}
+        self.always_allowed: set[str] = set()
+        self.consulted: dict[str, Reply] = {}
+        self.notes: dict[str, dict[str, Any]] = {}  # by topic, then key
+        self.children: dict[str, str] = {}  # run ids by key
+        self.awaited: set[str] = set()  # children started since the run last rested
+        self._decisions_used: Counter[str] = Counter()
+        for event in events:
+            self.apply(event)
+
+    def pending_id(self, call: str) -> str:
+        """The id for the next decision on a call. A used one never comes round again."""
+        used = self._decisions_used[call]
+        return f"{call}.{used + 1}" if used else call
+
+    def in_doubt(self) -> tuple[ev.Pending, ...]:
+        return tuple(
+            ev.Pending(self.pending_id(call), "in_doubt", started.name, started.arguments)
+            for call, started in self.in_flight.items()
+            if not started.safe_to_repeat and self.pending_id(call) not in self.decisions
+        )
+
+    def apply(self, event: ev.Event) -> None:
+        if self.outcome is None and not isinstance(event, ev.Resumed):
+            self.seconds += max(0.0, event.at - self.latest_at)
+        self.seq, self.latest_at, self.outcome = event.seq, event.at, None
+        self.conversation.apply(event, self.in_flight)
+        if isinstance(event, ev.CHARGED):
+            self.usage += event.usage
+        match event:
+            case ev.ToolStarted():
+                self.in_flight[event.call] = event
+                if self.pending_id(event.call) in self.decisions:
+                    self._decisions_used[event.call] += 1
+            case ev.ToolFinished():
+                self.in_flight.pop(event.call, None)
+                self.finished[event.call] = event
+            case ev.UserSaid():
+                self.in_flight.clear()
+            case ev.Decided():
+                self.decisions[event.pending] = event
+                if event.allow and event.always:
+                    self.always_allowed.add(event.tool)
+            case ev.Answered():
+                self.answers[event.pending] = event
+            case ev.Consulted():
+                self.consulted[event.key] = event.reply
+            case ev.Noted():
+                self.notes.setdefault(event.topic, {})[event.key] = event.value
+            case ev.ChildStarted():
+                self.children[event.key] = event.child
+                self.awaited.add(event.child)
+            case ev.Resumed():
+                self.budget = event.budget or self.budget
+                self.recipe = event.recipe or self.recipe
+                self.permissions = event.permissions or self.permissions
+                self.deadline = event.deadline
+                self.awaited.clear()
+            case ev.Outcome():
+                self.outcome = event
+                self.awaited.clear()

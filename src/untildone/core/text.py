@@ -1,0 +1,61 @@
+"""Measuring, cutting and fingerprinting text."""
+
+import hashlib
+import re
+
+import msgspec
+
+from untildone.core.messages import AssistantMessage, Message, ToolMessage
+
+BYTES_PER_TOKEN = 3.5
+_TOKENS_PER_MESSAGE = 6
+_TOKENS_PER_IMAGE = 1500
+_FENCED = re.compile(r"\A\s*```\w*\s*(.*?)```\s*\Z", re.DOTALL)
+
+
+def estimate_tokens(text: str) -> int:
+    return int(len(text.encode(errors="replace")) / BYTES_PER_TOKEN)
+
+
+def message_tokens(message: Message) -> int:
+    if isinstance(message, ToolMessage):
+        tokens = estimate_tokens(message.text) + _TOKENS_PER_IMAGE * len(message.images)
+    elif isinstance(message, AssistantMessage):
+        calls = "".join(f"{c.name}{c.malformed or c.arguments}" for c in message.calls)
+        tokens = estimate_tokens(message.thought + message.text + calls)
+    else:
+        tokens = estimate_tokens(message.content)
+    return tokens + _TOKENS_PER_MESSAGE
+
+
+def as_text(message: Message) -> str:
+    """A message as a line of a transcript, for a judge or a summary."""
+    if isinstance(message, ToolMessage):
+        return f"{'Error from' if message.error else 'Result of'} {message.name}: {message.text}"
+    if isinstance(message, AssistantMessage):
+        lines = [f"Worker: {message.text}"] if message.text else []
+        lines += [f"Worker called {c.name} with {as_json(c.arguments)}" for c in message.calls]
+        return "\n".join(lines)
+    return f"{message.origin.capitalize()}: {message.text}"
+
+
+def as_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def cut(text: str, limit: int) -> str:
+    """About `limit` characters: the start and the end, where errors and totals tend to be."""
+    if len(text) <= limit:
+        return text
+    head, tail = limit - limit // 3, limit // 3
+    note = f"\n[... cut: {len(text) - limit:,} of {len(text):,} characters left out ...]\n"
+    return min(text, text[:head] + note + text[len(text) - tail :], key=len)
+
+
+def unfenced(text: str) -> str:
+    return match[1] if (match := _FENCED.match(text)) else text
+
+
+def digest(*values: object) -> str:
+    encoded = msgspec.json.encode(values, order="deterministic")
+    return hashlib.blake2b(encoded, digest_size=8).hexdigest()

@@ -1,0 +1,56 @@
+"""An agent as another agent's tool."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from untildone.blueprint import Blueprint
+from untildone.core.budget import Budget
+from untildone.core.errors import ToolError
+from untildone.core.events import Outcome
+from untildone.core.protocols import Check
+from untildone.core.run import Job
+from untildone.core.tool import Ask, Tool, ToolContext, tool
+
+DEEPEST_DELEGATION = 5
+
+
+def agent_tool(
+    blueprint: Blueprint,
+    name: str,
+    description: str | None,
+    checks: Sequence[Check],
+    budget: Budget | None,
+    ask: Ask,
+) -> Tool:
+    def job(task: str, context: ToolContext) -> Job:
+        return blueprint.job(task, checks, budget, within=context._run.state.permissions)
+
+    async def delegate(task: str, context: ToolContext) -> str | None:
+        """Give a task to another agent, and get its answer.
+
+        Args:
+            task: All that it needs to know. It does not see this conversation.
+        """
+        return (await child_of_call(context, job(task, context))).answer
+
+    delegate.starts_children = True  # type: ignore[attr-defined]
+    delegate.agent = (blueprint, checks)  # type: ignore[attr-defined]
+    # Safe to repeat, because a repeat finds the same child run and goes on with it.
+    made = tool(delegate, name=name, safe_to_repeat=True, ask=ask)
+    return replace(made, description=description or made.description)
+
+
+async def child_of_call(context: ToolContext, job: Job) -> Outcome:
+    """Run a job as the child of a tool call. Anything short of success is a tool error."""
+    if len(context._run.state.started.lineage) >= DEEPEST_DELEGATION:
+        raise ToolError(f"Agents cannot be nested over {DEEPEST_DELEGATION} deep. Do it yourself.")
+    outcome = await context._run.child(context.call, job)
+    if outcome.status not in ("passed", "answered"):
+        failed = "".join(
+            f"\nFailed: {c.name}. {c.feedback}" for c in outcome.checks if not c.passed
+        )
+        last = f"\nIts last answer: {outcome.answer}" if outcome.answer else ""
+        why = f" ({outcome.reason})" if outcome.reason else ""
+        cause = f" {outcome.detail}" if outcome.status == "failed" else ""
+        raise ToolError(f"It did not finish: {outcome.status}{why}.{cause}{failed}{last}")
+    return outcome

@@ -1,0 +1,167 @@
+"""The journal of one machine. `core.protocols.Journal` says what each method promises."""
+
+import json
+import time
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from sqlite3 import Connection
+
+from untildone.core import codec, ledger
+from untildone.core.budget import Usage
+from untildone.core.events import Event, RunStarted
+from untildone.core.feed import Feed
+from untildone.core.ledger import Admission, RunSummary
+from untildone.journal import rows
+from untildone.journal.database import Database
+
+_INSERT_EVENT = "INSERT INTO events VALUES (?, ?, ?, ?)"
+
+
+class SqliteJournal:
+    def __init__(self, path: Path | None) -> None:
+        self.path = path
+        self.feed = Feed()
+        self._database = Database(path)
+
+    async def create(self, started: RunStarted) -> bool:
+        summary, line = RunSummary.of(started), (*started.lineage, started.run)
+        parent = started.lineage[-1] if started.lineage else None
+
+        def insert(db: Connection) -> bool:
+            row = (started.run, line[0], parent, started.kind, summary.task, started.at)
+            created = db.execute(
+                "INSERT OR IGNORE INTO runs (id, root, parent, kind, task, started, status,"
+                " summary) VALUES (?, ?, ?, ?, ?, ?, 'running', ?)",
+                (*row, codec.encode(summary)),
+            ).rowcount
+            return bool(created and db.execute(_INSERT_EVENT, rows.event_row(started)))
+
+        if created := await self._database.write(insert):
+            self.feed.stored(started, started.lineage)
+        return created
+
+    async def claim(self, run: str) -> int:
+        def take(db: Connection) -> int:
+            epoch = _row(db, run)[0] + 1
+            db.execute("UPDATE runs SET epoch = ? WHERE id = ?", (epoch, run))
+            db.execute("DELETE FROM holds WHERE run = ?", (run,))
+            return epoch
+
+        return await self._database.write(take)
+
+    async def append(
+        self, events: Sequence[Event], *, epoch: int | None, durable: bool = False
+    ) -> None:
+        run = events[0].run
+
+        def insert(db: Connection) -> RunSummary:
+            owner, last_seq, summary = _row(db, run)
+            rows.require_turn(events, epoch, owner, last_seq)
+            db.executemany(_INSERT_EVENT, map(rows.event_row, events))
+            summary = summary.after(events)
+            db.execute(
+                "UPDATE runs SET seq = ?, status = ?, summary = ?, cancel = cancel AND ?"
+                " WHERE id = ?",
+                (events[-1].seq, summary.status, codec.encode(summary), epoch is not None, run),
+            )
+            if summary.lineage and (charge := ledger.charge_of(events)):
+                for ancestor in summary.lineage:
+                    charged = codec.encode(_row(db, ancestor)[2].charged(charge))
+                    db.execute("UPDATE runs SET summary = ? WHERE id = ?", (charged, ancestor))
+            return summary
+
+        summary = await self._database.write(insert)
+        if durable:
+            await self._database.sync()
+        for event in events:
+            self.feed.stored(event, summary.lineage)
+
+    async def read(self, run: str, after: int = 0) -> list[Event]:
+        def select(db: Connection) -> list[Event]:
+            last_seq = _row(db, run)[1]
+            query = "SELECT body, checksum FROM events WHERE run = ? AND seq > ? ORDER BY seq"
+            events = rows.read_events(run, after, db.execute(query, (run, after)))
+            if after + len(events) < last_seq:
+                raise rows.damaged(run, "its last events are missing")
+            return events
+
+        return await self._database.read(select)
+
+    async def summary(self, run: str) -> RunSummary:
+        return await self._database.read(lambda db: _row(db, run)[2])
+
+    async def find(self, prefix: str) -> str:
+        query = "SELECT id FROM runs WHERE id >= ?1 AND id < ?1 || x'7f' ORDER BY id LIMIT 4"
+        found = await self._database.read(lambda db: db.execute(query, (prefix,)).fetchall())
+        return rows.only_match(prefix, [run for (run,) in found])
+
+    async def runs(
+        self,
+        *,
+        parent: str | None = None,
+        status: str | None = None,
+        kind: str | None = None,
+        search: str | None = None,
+        before: float | None = None,
+        limit: int = 20,
+        offset: int = 0,
+    ) -> list[RunSummary]:
+        query = """SELECT id, summary FROM runs WHERE parent IS ?1
+            AND (?2 IS NULL OR status = ?2) AND (?3 IS NULL OR kind = ?3)
+            AND (?4 IS NULL OR instr(lower(task), lower(?4)) OR instr(id, ?4) = 1)
+            AND (?5 IS NULL OR started < ?5) ORDER BY started DESC LIMIT ?6 OFFSET ?7"""
+        values = (parent, status, kind, search, before, limit, offset)
+        return await self._database.read(lambda db: rows.read_summaries(db.execute(query, values)))
+
+    async def reserve(self, hold: str, runs: Sequence[str], need: Usage) -> Admission:
+        def decide(db: Connection) -> Admission:
+            now = time.time()
+            accounts = [(_row(db, run)[2], _held(db, run, now)) for run in runs]
+            admission = ledger.admit(accounts, need)
+            if admission == "go":
+                expires = now + ledger.HOLD_SECONDS
+                for account, _ in accounts:
+                    held = ledger.hold_for(account, need)
+                    row = (account.run, hold, runs[-1], held.steps, held.tokens, held.usd, expires)
+                    db.execute("INSERT INTO holds VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+            return admission
+
+        return await self._database.write(decide)
+
+    async def release(self, hold: str) -> None:
+        await self._database.write(lambda db: db.execute("DELETE FROM holds WHERE id = ?", (hold,)))
+
+    async def request_cancel(self, run: str) -> None:
+        query = "UPDATE runs SET cancel = 1 WHERE id = ?"
+        if not await self._database.write(lambda db: db.execute(query, (run,)).rowcount):
+            raise rows.no_such_run(run)
+
+    async def cancelled(self, runs: Collection[str]) -> set[str]:
+        query = "SELECT id FROM runs WHERE cancel AND id IN (SELECT value FROM json_each(?))"
+        wanted = (json.dumps(list(runs)),)
+        return await self._database.read(lambda db: {run for (run,) in db.execute(query, wanted)})
+
+    async def delete(self, run: str) -> None:
+        tree = "SELECT ?1 UNION SELECT id FROM runs WHERE root = ?1 AND parent IS NOT NULL"
+
+        def remove(db: Connection) -> None:
+            db.execute(f"DELETE FROM events WHERE run IN ({tree})", (run,))
+            db.execute(f"DELETE FROM holds WHERE run IN ({tree})", (run,))
+            if not db.execute(f"DELETE FROM runs WHERE id IN ({tree})", (run,)).rowcount:
+                raise rows.no_such_run(run)
+
+        await self._database.write(remove)
+
+
+def _row(db: Connection, run: str) -> tuple[int, int, RunSummary]:
+    """A run's epoch, last seq and summary."""
+    row = db.execute("SELECT epoch, seq, summary FROM runs WHERE id = ?", (run,)).fetchone()
+    if row is None:
+        raise rows.no_such_run(run)
+    return row[0], row[1], rows.read_summary(run, row[2])
+
+
+def _held(db: Connection, run: str, now: float) -> Usage | None:
+    query = "SELECT sum(steps), sum(tokens), sum(usd) FROM holds WHERE against = ? AND expires > ?"
+    steps, tokens, usd = db.execute(query, (run, now)).fetchone()
+    return None if steps is None else Usage(steps, tokens, usd=usd)

@@ -1,0 +1,62 @@
+"""What a run does next, read from its state alone."""
+
+import math
+from typing import NamedTuple
+
+from untildone.core.ending import Ending
+from untildone.core.messages import ToolCall
+from untildone.core.state import RunState
+
+SAME_FAILURES = 3
+REPEATED_STEPS = 4
+
+
+class AskModel:
+    pass
+
+
+class CallTools(NamedTuple):
+    calls: list[ToolCall]
+
+
+class CheckAnswer(NamedTuple):
+    answer: str
+
+
+def next_step(state: RunState) -> AskModel | CallTools | CheckAnswer | Ending:
+    talk = state.conversation
+    if talk.fatal is not None:
+        return Ending("failed", detail=talk.fatal)
+    if talk.open_calls:
+        return CallTools(list(talk.open_calls.values()))
+    if talk.unchecked:
+        return CheckAnswer(talk.answer or "") if talk.checks else Ending("answered")
+    return _after_verdict(state) or _going_nowhere(state) or AskModel()
+
+
+def _after_verdict(state: RunState) -> Ending | None:
+    talk = state.conversation
+    if talk.verdict is None:
+        return None
+    if talk.verdict.passed:
+        return Ending("passed")
+    if talk.question:
+        return Ending.waiting_for(talk.question)
+    if len(talk.attempts) >= (state.budget.attempts or math.inf):
+        detail = "The attempts are used up. Resume with a hint or a higher --max-attempts."
+        return Ending("unmet", detail=detail)
+    if talk.same_failures >= SAME_FAILURES:
+        detail = f"The same answer and files failed the same way {SAME_FAILURES} times."
+        return Ending("waiting", "stuck", f"{detail} Resume with a hint.")
+    return None
+
+
+def _going_nowhere(state: RunState) -> Ending | None:
+    talk = state.conversation
+    if talk.errors >= (state.budget.errors or math.inf):
+        detail = f"{talk.errors} steps in a row gave only errors. The last: {talk.last_error}"
+        return Ending("stopped", "errors", detail)
+    if talk.repeats >= REPEATED_STEPS:
+        detail = "The worker keeps making the same calls with the same results."
+        return Ending("waiting", "stuck", f"{detail} Resume with a hint.")
+    return None

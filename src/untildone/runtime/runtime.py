@@ -1,0 +1,232 @@
+"""A journal and a dispatcher, and what a person can do with the runs in them."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+from collections.abc import AsyncGenerator, Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from msgspec import structs
+
+from untildone.core import events as ev
+from untildone.core.budget import Budget
+from untildone.core.codec import cleaned
+from untildone.core.errors import JournalError, RunConflict, StaleOwner
+from untildone.core.messages import Json
+from untildone.core.protocols import Dispatcher, Journal
+from untildone.core.run import Job, Program, Run, stamp
+from untildone.core.state import RunState
+from untildone.dispatch import dispatcher_for
+from untildone.journal import open_journal
+from untildone.runtime import amending
+from untildone.runtime.driver import INTERRUPTED, Driver, rest
+from untildone.runtime.following import follow
+from untildone.runtime.handle import Handle
+
+_CANCEL_PATIENCE_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Revival:
+    """A stored run's program, with whatever the run is to have in place of what it had."""
+
+    program: Program
+    recipe: Json | None = None
+    checks: tuple[ev.CheckSpec, ...] | None = None
+
+
+# Raises `SetupError` to say which model, tool or check it cannot find.
+Revive: TypeAlias = Callable[[RunState], Revival]
+
+
+class Runtime:
+    """Wherever a method takes a run, a unique prefix of its id will do."""
+
+    def __init__(
+        self,
+        journal: Journal | str | os.PathLike[str] | None = None,
+        dispatcher: Dispatcher | None = None,
+    ) -> None:
+        is_place = journal is None or isinstance(journal, str | os.PathLike)
+        self.journal: Journal = open_journal(journal) if is_place else journal  # type: ignore[arg-type,assignment]
+        self.dispatcher = dispatcher or dispatcher_for(self.journal)
+        self.driver = Driver(self.journal, self.dispatcher)
+        self._drives: dict[str, asyncio.Task[ev.Outcome | None]] = {}
+        if os.environ.get("UNTILDONE_TRACE"):
+            from untildone.tracing import trace_from_environment
+
+            trace_from_environment(self.journal.feed)
+
+    async def start(self, job: Job, *, run: str | None = None) -> Handle:
+        """Set a new run going. An id that is taken raises `RunConflict`."""
+        amending.require_text(job.started.task, "task")
+        started = cleaned(stamp(job.started, run or secrets.token_hex(8), 1))
+        with contextlib.ExitStack() as lock:
+            lock.enter_context(self.dispatcher.lock(started.run))
+            if not await self.journal.create(started):
+                raise RunConflict(f"Run {started.run} exists already.")
+            return self._set_going(started, job.program, 0, lock.pop_all())
+
+    async def resume(
+        self,
+        run: str,
+        revive: Revive,
+        message: str | None = None,
+        *,
+        budget: Budget | None = None,
+        approve_all: bool = False,
+    ) -> Handle:
+        def said(state: RunState) -> ev.Event | None:
+            return None if message is None else amending.message_event(state, message)
+
+        return await self._go_on(run, revive, said, budget, approve_all)
+
+    async def decide(
+        self,
+        run: str,
+        revive: Revive,
+        call: str | None,
+        *,
+        allow: bool,
+        reason: str = "",
+        always: bool = False,
+        budget: Budget | None = None,
+    ) -> Handle:
+        def decided(state: RunState) -> ev.Event:
+            pending = amending.pending_call(state, call)
+            return ev.Decided(pending.id, allow, pending.tool, reason, always)
+
+        return await self._go_on(run, revive, decided, budget, approve_all=False)
+
+    async def cancel(self, run: str) -> ev.Outcome:
+        """Interrupt a run, in whichever process it advances. One that has ended stays as it is."""
+        run = await self._root(run)
+        drive = self._drives.get(run)
+        if drive and self.dispatcher.local and drive.get_loop() is asyncio.get_running_loop():
+            await asyncio.sleep(0)  # a task that has not begun could not record its interruption
+            drive.cancel()
+            await asyncio.wait([drive])
+        try:
+            async with asyncio.timeout(_CANCEL_PATIENCE_SECONDS):
+                while not (outcome := await self._try_to_cancel(run)):
+                    await asyncio.sleep(0.1)
+        except TimeoutError:
+            raise RunConflict(
+                f"Run {run} has not stopped yet. It will when its process or a worker responds."
+            ) from None
+        return outcome
+
+    async def delete(self, run: str) -> str:
+        """Remove a run that nobody drives, with its children. Returns its whole id."""
+        run = await self.journal.find(run)
+        with self.dispatcher.lock(run):
+            with contextlib.suppress(JournalError):  # a damaged run can still be deleted
+                await self._root(run)
+                running = (await self.journal.summary(run)).status == "running"
+                if running and not self.dispatcher.local:
+                    raise RunConflict(f"Run {run} is running. Cancel it first.")
+            await self.journal.delete(run)
+        return run
+
+    async def state(self, run: str) -> RunState:
+        return await self.driver.state(await self.journal.find(run))
+
+    def follow(
+        self, run: str, after: int = 0, *, children: bool = False
+    ) -> AsyncGenerator[ev.Event, None]:
+        return follow(self.journal, run, after, children=children)
+
+    def is_abandoned(self, run: str) -> bool:
+        """For a root run that is "running": whether the process that drove it is gone."""
+        try:
+            with self.dispatcher.lock(run):
+                return self.dispatcher.local
+        except RunConflict:
+            return False
+
+    async def _root(self, prefix: str) -> str:
+        summary = await self.journal.summary(await self.journal.find(prefix))
+        if summary.lineage:
+            raise RunConflict(f"Run {summary.run} is part of run {summary.lineage[0]}. Use that.")
+        return summary.run
+
+    async def _go_on(
+        self,
+        run: str,
+        revive: Revive,
+        amendment: Callable[[RunState], ev.Event | None],
+        budget: Budget | None,
+        approve_all: bool,
+    ) -> Handle:
+        run = await self._root(run)
+        with contextlib.ExitStack() as lock:
+            lock.enter_context(self.dispatcher.lock(run))
+            state = await self.driver.state(run)
+            event, revival, after = amendment(state), revive(state), state.seq
+            resumed = _changes(state, revival, budget, approve_all)
+            news = event is not None or resumed != ev.Resumed()
+            if state.outcome is None and not self.dispatcher.local:
+                if news:
+                    raise RunConflict(f"Run {run} is running. Wait for it, or cancel it first.")
+            elif state.outcome and state.outcome.status in _SETTLED and not news:
+                after -= 1  # nothing can change, so listeners get the outcome that it has
+            else:
+                # Of two commands that read the same state, only the first can append.
+                writer = Run(state, self.journal, None, self.driver)
+                await writer.record(resumed, *([event] if event else []))
+            return self._set_going(state.started, revival.program, after, lock.pop_all())
+
+    def _set_going(
+        self, started: ev.RunStarted, program: Program, after: int, lock: contextlib.ExitStack
+    ) -> Handle:
+        def release(_: object) -> None:
+            self._drives.pop(started.run, None)
+            lock.close()
+
+        drive = asyncio.create_task(self.driver.dispatch(started, program))
+        drive.add_done_callback(release)
+        self._drives[started.run] = drive
+        return Handle(self.journal, started.run, after, drive)
+
+    async def _try_to_cancel(self, run: str) -> ev.Outcome | None:
+        try:
+            with self.dispatcher.lock(run):
+                state = await self.driver.state(run)
+                if state.outcome and state.outcome.status != "waiting":
+                    return state.outcome
+                if state.outcome or self.dispatcher.local:
+                    writer = Run(state, self.journal, None, self.driver)
+                    if state.outcome is None:
+                        await writer.record(ev.Resumed())  # the time since the crash is not work
+                    return await rest(writer, INTERRUPTED)
+        except StaleOwner:
+            return None
+        except RunConflict:
+            await self.journal.request_cancel(run)
+            return None
+        if not await self.journal.cancelled([run]):
+            await self.journal.request_cancel(run)
+            await self.dispatcher.dispatch(state.started, _never)  # it may be parked
+        return None
+
+
+_SETTLED = ("passed", "answered", "waiting")
+
+
+async def _never() -> None:
+    raise AssertionError("A remote dispatcher advances no run here.")
+
+
+def _changes(
+    state: RunState, revival: Revival, budget: Budget | None, approve_all: bool
+) -> ev.Resumed:
+    budget = state.budget.updated(budget)
+    widened = approve_all and not state.permissions.approve_all
+    return ev.Resumed(
+        budget=None if budget == state.budget else budget,
+        checks=None if revival.checks == state.conversation.checks else revival.checks,
+        recipe=None if revival.recipe == state.recipe else revival.recipe,
+        permissions=structs.replace(state.permissions, approve_all=True) if widened else None,
+    )

@@ -1,0 +1,46 @@
+"""Waiting for a run on a caller's behalf."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from untildone.runtime.handle import Handle
+from untildone.runtime.runtime import Runtime
+
+_T = TypeVar("_T")
+
+
+@contextlib.asynccontextmanager
+async def attended(runtime: Runtime, handle: Handle) -> AsyncIterator[None]:
+    """A caller that is cancelled or stops listening interrupts its run, so none spends unseen."""
+    try:
+        yield
+    except (asyncio.CancelledError, GeneratorExit) as leaving:
+        await runtime.cancel(handle.run)
+        leaving.add_note(f"Run {handle.run} was interrupted, and can be resumed.")
+        raise
+
+
+def run_blocking(work: Coroutine[Any, Any, _T]) -> _T:
+    """`asyncio.run`, also where a loop is running already, as in a notebook."""
+    with contextlib.suppress(RuntimeError):
+        running = None
+        running = asyncio.get_running_loop()
+    if running is None:
+        return asyncio.run(work)
+    started: list[asyncio.Task[Any]] = []
+
+    async def cancellable() -> _T:
+        started.append(asyncio.ensure_future(work))
+        result: _T = await started[0]
+        return result
+
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            return pool.submit(asyncio.run, cancellable()).result()
+        except KeyboardInterrupt:
+            for task in started:
+                task.get_loop().call_soon_threadsafe(task.cancel)
+            raise

@@ -1,0 +1,59 @@
+"""A user's Python file as a source of tools, agents or workflows."""
+
+import contextlib
+import hashlib
+import sys
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+
+from untildone.core.errors import SetupError
+from untildone.core.messages import Json
+from untildone.core.protocols import Workspace
+from untildone.core.run import Run
+from untildone.core.tool import Tool
+
+
+def import_file(name: str | Path) -> tuple[ModuleType, Json]:
+    """The module, and the `file` and `hash` of exactly the bytes that were run.
+
+    Its folder is not put on `sys.path` and no cached bytecode is read: the worker may be able
+    to write there, and its code must never run in this process.
+    """
+    path = Path(name).expanduser().resolve()
+    try:
+        source = path.read_bytes()
+    except OSError as error:
+        raise SetupError(f"{name} cannot be read: {error.strerror}. Check the path.") from None
+    sha256 = hashlib.sha256(source).hexdigest()
+    module_name = f"untildone_file_{hashlib.sha256(bytes(path) + source).hexdigest()[:16]}"
+    if module_name not in sys.modules:
+        module = sys.modules[module_name] = ModuleType(module_name)
+        module.__file__ = str(path)
+        try:
+            exec(compile(source, path, "exec"), vars(module))
+        except (Exception, SystemExit) as error:
+            del sys.modules[module_name]
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+            raise SetupError(
+                f"{name}{''.join(lines[-1:])} cannot be loaded: {type(error).__name__}: {error}"
+            ) from error
+    return sys.modules[module_name], {"file": str(path), "hash": sha256}
+
+
+class PythonFile:
+    needs_workspace = False
+
+    def __init__(self, name: str) -> None:
+        module, self.recipe = import_file(name)
+        found = (each for each in vars(module).values() if isinstance(each, Tool))
+        self.tools = list(dict.fromkeys(found))
+        if not self.tools:
+            raise SetupError(f"{name} has no tools. Mark its functions with @untildone.tool.")
+
+    def open(
+        self, run: Run, workspace: Workspace | None
+    ) -> contextlib.AbstractAsyncContextManager[Sequence[Tool]]:
+        return contextlib.nullcontext(self.tools)

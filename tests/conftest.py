@@ -1,0 +1,30 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run slow and embedded-model tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--full") or os.environ.get("CI"):
+        return
+    for item in items:
+        if item.get_closest_marker("slow") or item.get_closest_marker("embedded"):
+            item.add_marker(pytest.mark.skip(reason="long; run with --full"))
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """Every test has its own journal, and none of the user's settings or keys."""
+    for name in list(os.environ):
+        if name.startswith("UNTILDONE_") or name.endswith("_API_KEY"):
+            monkeypatch.delenv(name)
+    folder = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("UNTILDONE_HOME", str(folder))
+    return folder
