@@ -10,10 +10,25 @@ if TYPE_CHECKING:
     from untildone.blueprint import Blueprint
     from untildone.core.budget import Budget
     from untildone.core.messages import ModelSettings
+    from untildone.core.protocols import Check
 
 Flag = Annotated[bool, Parameter(negative="")]
 Several = Annotated[list[str], Parameter(negative="", show_default=False)]
 JsonFlag = Annotated[bool, Parameter(negative="", help="Print one JSON event a line.")]
+
+
+@Parameter(name="*", group="What done means")
+@dataclass(kw_only=True)
+class Criteria:
+    until: Several = field(default_factory=list)
+    "A criterion in plain words, for a judge. Repeat the flag for more."
+    check: Several = field(default_factory=list)
+    "A command that must exit with 0. Repeat the flag for more."
+
+    def checks(self) -> "tuple[Check, ...]":
+        from untildone.checks import Command, Judge
+
+        return (*map(Command, self.check), *map(Judge, self.until))
 
 
 @Parameter(name="*", group="Limits")

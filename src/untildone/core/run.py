@@ -89,13 +89,6 @@ class Run:
         """
         return await self._host.child(self, key, job, surface=surface)
 
-    @property
-    def deadline(self) -> float | None:
-        """When the time of this run or an ancestor runs out, on the wall clock."""
-        state, limit = self.state, self.state.budget.seconds
-        own = None if limit is None else state.latest_at + limit - state.seconds
-        return min(filter(None, (own, state.deadline)), default=None)
-
 
 def stamp(event: _E, run: str, seq: int) -> _E:
     return structs.replace(event, run=run, seq=seq, at=round(time.time(), 4))

@@ -20,7 +20,7 @@ class RunState:
         self.recipe = started.recipe
         self.budget = started.budget
         self.permissions = started.permissions
-        self.deadline = started.deadline
+        self._ancestors_deadline = started.deadline
         self.seq = 0
         self.usage = Usage()  # its own; the journal's summary adds the children's
         self.seconds = 0.0  # spent working, not waiting for a person
@@ -39,6 +39,13 @@ class RunState:
         self._decisions_used: Counter[str] = Counter()
         for event in events:
             self.apply(event)
+
+    @property
+    def deadline(self) -> float | None:
+        """When the time of this run or an ancestor runs out, on the wall clock."""
+        limit = self.budget.seconds
+        own = None if limit is None else self.latest_at + limit - self.seconds
+        return min(filter(None, (own, self._ancestors_deadline)), default=None)
 
     def pending_id(self, call: str) -> str:
         """The id for the next decision on a call. A used one never comes round again."""
@@ -86,7 +93,7 @@ class RunState:
                 self.budget = event.budget or self.budget
                 self.recipe = event.recipe or self.recipe
                 self.permissions = event.permissions or self.permissions
-                self.deadline = event.deadline
+                self._ancestors_deadline = event.deadline
                 self.awaited.clear()
             case ev.Outcome():
                 self.outcome = event

@@ -51,7 +51,9 @@ def _first_event(parent: Run, child: str, job: Job) -> ev.RunStarted:
     if len(lineage) > DEEPEST_TREE:
         raise ToolError(f"Runs cannot be nested more than {DEEPEST_TREE} deep.")
     budget = job.started.budget.within(parent.state.budget)
-    started = structs.replace(job.started, lineage=lineage, budget=budget, deadline=parent.deadline)
+    started = structs.replace(
+        job.started, lineage=lineage, budget=budget, deadline=parent.state.deadline
+    )
     return cleaned(stamp(started, child, 1))
 
 
@@ -67,7 +69,7 @@ async def _nudged(driver: "Driver", parent: Run, child: str, *, retry: bool) -> 
     # Only a local child can have been left running by a process that is gone.
     crashed = state.outcome is None and driver.dispatcher.local
     if settled or crashed or (retry and unfinished):
-        resumed = ev.Resumed(deadline=parent.deadline)
+        resumed = ev.Resumed(deadline=parent.state.deadline)
         await Run(state, driver.journal, None, driver).record(resumed, *settled)
     return state.outcome
 
@@ -87,7 +89,11 @@ def _settled(parent: RunState, child: RunState) -> list[ev.Event]:
 
 async def _halt_if_the_limit_is_ours(parent: Run, outcome: ev.Outcome) -> None:
     """A child's own limit is its result. One of ours leaves it unfinished, to be resumed."""
-    if outcome.reason == "time" and parent.deadline and outcome.at >= parent.deadline - 0.01:
+    if (
+        outcome.reason == "time"
+        and parent.state.deadline
+        and outcome.at >= parent.state.deadline - 0.01
+    ):
         raise Halt(Ending("stopped", "time", outcome.detail))
     for run in (*parent.state.started.lineage, parent.id):
         summary = await parent.journal.summary(run)

@@ -57,6 +57,12 @@ class Driver:
             raise
         return await rest(run, ending) if ending else None
 
+    async def abandon(self, run_id: str, ending: Ending) -> ev.Outcome:
+        """Bring a run to rest over the head of an owner that does not respond."""
+        epoch = await self.journal.claim(run_id)
+        run = Run(await self.state(run_id), self.journal, epoch, self)
+        return run.state.outcome or await rest(run, ending)
+
     async def _cancellable(self, run: Run, program: Program) -> Ending | None:
         """Like the program, but a request to cancel, from any process, is one more ending."""
         work = asyncio.ensure_future(_within_time(run, program))
@@ -93,7 +99,7 @@ class Driver:
 
 
 async def _within_time(run: Run, program: Program) -> Ending:
-    seconds = None if run.deadline is None else run.deadline - time.time()
+    seconds = None if run.state.deadline is None else run.state.deadline - time.time()
     if seconds is not None and seconds <= 0:
         return OUT_OF_TIME
     timer = asyncio.timeout(seconds)

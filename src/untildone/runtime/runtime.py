@@ -6,7 +6,7 @@ import os
 import secrets
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NoReturn, TypeAlias
 
 from msgspec import structs
 
@@ -208,15 +208,16 @@ class Runtime:
             return None
         if not await self.journal.cancelled([run]):
             await self.journal.request_cancel(run)
-            await self.dispatcher.dispatch(state.started, _never)  # it may be parked
+            await self.dispatcher.dispatch(state.started, elsewhere)  # it may be parked
         return None
 
 
 _SETTLED = ("passed", "answered", "waiting")
 
 
-async def _never() -> None:
-    raise AssertionError("A remote dispatcher advances no run here.")
+async def elsewhere(*_: object) -> NoReturn:
+    """Stands in for a program that only the workers have. A remote dispatcher never calls it."""
+    raise RunConflict("This run advances on the cluster's workers.")
 
 
 def _changes(

@@ -1,0 +1,182 @@
+"""The commands that start a run, go on with one, or stop it."""
+
+import sys
+from typing import TYPE_CHECKING
+
+from untildone.cli.options import AgentOptions, Criteria, Flag, JsonFlag, Limits, ModelOptions
+
+if TYPE_CHECKING:
+    from untildone.runtime import Runtime
+    from untildone.runtime.runtime import Revive
+
+
+def run(
+    task: str,
+    /,
+    *,
+    criteria: Criteria | None = None,
+    options: AgentOptions | None = None,
+    limits: Limits | None = None,
+    json: JsonFlag = False,
+    detach: Flag = False,
+) -> int:
+    """Work on a task until its checks pass.
+
+    Args:
+        task: What to do, or - to read it from standard input.
+        detach: Hand the run to the cluster's workers, print its id and return.
+    """
+    from untildone.cli.watching import exit_code, watch
+    from untildone.runtime import Runtime
+    from untildone.runtime.runtime import Revival
+
+    options, task = options or AgentOptions(), sys.stdin.read() if task == "-" else task
+    checks, budget = (criteria or Criteria()).checks(), (limits or Limits()).budget()
+    if options.created_agent:
+        from untildone.world import created_agent_job
+
+        blueprint = options.blueprint(default_tools=(), ask_user=False)
+        job = created_agent_job(options.created_agent, task, blueprint, checks, budget)
+    else:
+        job = options.blueprint().job(task, checks, budget)
+    runtime = Runtime()
+    if detach:
+        from untildone.cli.detaching import submit
+
+        return submit(runtime, job, json=json)
+    return exit_code(
+        watch(runtime, lambda: runtime.start(job), lambda _: Revival(job.program), json=json)
+    )
+
+
+def resume(
+    run: str,
+    message: str | None = None,
+    /,
+    *,
+    models: ModelOptions | None = None,
+    limits: Limits | None = None,
+    yes: Flag = False,
+    json: JsonFlag = False,
+) -> int:
+    """Go on with a run after a crash, Ctrl-C, a failure, a limit or a question.
+
+    Args:
+        run: Its id, or a unique start of it.
+        message: The reply to its question, a hint, or a follow-up task.
+        yes: From now on, approve every call that asks.
+    """
+    from untildone.cli.watching import exit_code, watch
+    from untildone.runtime import Runtime
+
+    runtime, budget = Runtime(), (limits or Limits()).budget()
+    revive = reviver(runtime, models)
+    outcome = watch(
+        runtime,
+        lambda: runtime.resume(run, revive, message, budget=budget, approve_all=yes),
+        revive,
+        json=json,
+    )
+    return exit_code(outcome)
+
+
+def approve(
+    run: str,
+    call: str | None = None,
+    /,
+    *,
+    always: Flag = False,
+    limits: Limits | None = None,
+    json: JsonFlag = False,
+) -> int:
+    """Let a waiting call run, and go on.
+
+    Args:
+        run: Its id, or a unique start of it.
+        call: The id that the run showed. Only its first decision can do without.
+        always: Also allow this tool for the rest of the run.
+    """
+    return _decide(run, call, limits, json, allow=True, always=always)
+
+
+def deny(
+    run: str,
+    call: str | None = None,
+    /,
+    *,
+    reason: str = "",
+    limits: Limits | None = None,
+    json: JsonFlag = False,
+) -> int:
+    """Refuse a waiting call, and go on.
+
+    Args:
+        run: Its id, or a unique start of it.
+        call: The id that the run showed. Only its first decision can do without.
+        reason: What the model is told.
+    """
+    return _decide(run, call, limits, json, allow=False, reason=reason)
+
+
+def cancel(run: str, /, *, json: JsonFlag = False) -> int:
+    """Interrupt a run, wherever it is running. It can be resumed.
+
+    Args:
+        run: Its id, or a unique start of it.
+    """
+    import asyncio
+
+    from untildone.cli.watching import json_lines
+    from untildone.runtime import Runtime
+
+    outcome = asyncio.run(Runtime().cancel(run))
+    if json:
+        json_lines(sys.stdout)(outcome)
+    elif outcome.status == "interrupted":
+        print(f"Run {outcome.run} is interrupted.")
+    else:
+        print(f"Run {outcome.run} had already ended: {outcome.status}.")
+    return 0
+
+
+def reviver(runtime: "Runtime", flags: ModelOptions | None = None) -> "Revive":
+    """Finds a stored run's program again, on another model if the flags name one."""
+    import msgspec
+
+    from untildone import catalog, models
+    from untildone.core.messages import ModelSettings
+    from untildone.core.state import RunState
+    from untildone.runtime.runtime import Revival, elsewhere
+
+    def revive(state: RunState) -> Revival:
+        if flags is None or flags == ModelOptions():
+            return catalog.revive(state) if runtime.dispatcher.local else Revival(elsewhere)
+        stored = state.recipe.get("agent", state.recipe).get("model")
+        settings = flags.settings(msgspec.convert(stored, ModelSettings | None))
+        return catalog.revive(state, models.connect(settings))
+
+    return revive
+
+
+def _decide(
+    run: str,
+    call: str | None,
+    limits: Limits | None,
+    json: bool,
+    *,
+    allow: bool,
+    always: bool = False,
+    reason: str = "",
+) -> int:
+    from untildone.cli.watching import exit_code, watch
+    from untildone.runtime import Handle, Runtime
+
+    runtime, budget = Runtime(), (limits or Limits()).budget()
+    revive = reviver(runtime)
+
+    async def begin() -> Handle:
+        return await runtime.decide(
+            run, revive, call, allow=allow, reason=reason, always=always, budget=budget
+        )
+
+    return exit_code(watch(runtime, begin, revive, json=json))
