@@ -1,0 +1,59 @@
+"""Numbers, times and data as a reader wants to see them."""
+
+import re
+from datetime import UTC, datetime
+
+import msgspec
+from markupsafe import Markup
+
+from untildone.core.messages import Json
+
+# Control characters but tab and line ends, and those that hide or reorder text.
+_UNSEEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2066-\u2069]")
+_LONGEST_GIST = 160
+
+
+def count(number: float) -> str:
+    return f"{number:,.0f}"
+
+
+def usd(amount: float | None) -> str:
+    if amount is None:
+        return "\N{EN DASH}"
+    return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}"
+
+
+def duration(seconds: float) -> str:
+    if round(seconds, 1) < 10:
+        return f"{seconds:.1f} s"
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours} h {minutes} min"
+    return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
+
+
+def moment(timestamp: float) -> Markup:
+    at = datetime.fromtimestamp(timestamp, UTC)
+    element = Markup('<time datetime="{}">{}</time>')
+    return element.format(at.isoformat(timespec="seconds"), f"{at:%Y-%m-%d %H:%M} UTC")
+
+
+def indented_json(value: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(value)).decode()
+
+
+def gist(arguments: Json) -> str:
+    """A call's arguments in one short line."""
+    values = (v if isinstance(v, str) else indented_json(v) for v in arguments.values())
+    line = " ".join(", ".join(value[: _LONGEST_GIST * 4] for value in values).split())
+    return line if len(line) <= _LONGEST_GIST else f"{line[:_LONGEST_GIST]}…"
+
+
+def visible(text: str) -> str:
+    """The text with unseen characters spelt out, so that what is approved is what was read."""
+    return _UNSEEN.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
