@@ -1,0 +1,73 @@
+"""Tool calls as a case describes them, and their comparison with those that were made."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from untildone.core.messages import Json, ToolCall, Value
+from untildone.core.text import as_json
+
+
+class Call(Value, frozen=True, forbid_unknown_fields=True):
+    """Any call to this tool that has at least these arguments."""
+
+    name: str
+    arguments: Json = {}
+
+    def __str__(self) -> str:
+        return written(self.name, self.arguments) if self.arguments else self.name
+
+    def fits(self, call: ToolCall) -> bool:
+        return call.name == self.name and has_arguments(call.arguments, self.arguments)
+
+
+class Mock(Value, frozen=True, forbid_unknown_fields=True):
+    """What a tool gives, without running, for calls that have at least these arguments."""
+
+    name: str
+    result: Any = None
+    error: str | None = None
+    arguments: Json = {}
+    # With either of these, it can stand for a tool that the agent does not have.
+    description: str | None = None
+    parameters: Json | None = None
+
+
+def written(name: str, arguments: Json) -> str:
+    return f"{name}({', '.join(f'{key}={as_json(value)}' for key, value in arguments.items())})"
+
+
+def has_arguments(given: Json, wanted: Json) -> bool:
+    return all(key in given and _same(given[key], value) for key, value in wanted.items())
+
+
+def missing(wanted: Sequence[Call], made: Sequence[ToolCall]) -> list[Call]:
+    """The wanted calls that are left over when as many as possible get a call of their own."""
+    owners: dict[int, Call] = {}
+
+    def assign(call: Call, tried: set[int]) -> bool:
+        for place, candidate in enumerate(made):
+            if place not in tried and call.fits(candidate):
+                tried.add(place)
+                if place not in owners or assign(owners[place], tried):
+                    owners[place] = call
+                    return True
+        return False
+
+    return [call for call in wanted if not assign(call, set())]
+
+
+def in_order(wanted: Sequence[Call], made: Sequence[ToolCall]) -> bool:
+    """Other calls may come in between."""
+    remaining = iter(made)
+    return all(any(map(call.fits, remaining)) for call in wanted)
+
+
+def _same(given: Any, wanted: Any) -> bool:
+    if isinstance(given, dict) and isinstance(wanted, dict):
+        return has_arguments(given, wanted)
+    if isinstance(given, list) and isinstance(wanted, list):
+        return len(given) == len(wanted) and all(map(_same, given, wanted))
+    if isinstance(given, str) != isinstance(wanted, str):
+        # Tools take "3" for 3, and a cell or a YAML file does not say which was meant.
+        return bool(given == as_json(wanted) or as_json(given) == wanted)
+    return bool(given == wanted) and isinstance(given, bool) == isinstance(wanted, bool)
