@@ -1,9 +1,8 @@
 """The public face of the library."""
 
-import contextlib
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
-from functools import cached_property
+from collections.abc import AsyncIterator, Iterable
+from functools import cached_property, partial
 from typing import Generic, Literal, Self
 
 from msgspec import structs
@@ -21,7 +20,7 @@ from untildone.core.tool import Ask, Tool
 from untildone.delegation import agent_tool
 from untildone.runtime import Handle, Runtime
 from untildone.runtime.runtime import Revival, Revive
-from untildone.runtime.waiting import attended, run_blocking
+from untildone.runtime.waiting import events_of, outcome_of, run_blocking
 
 Path = str | os.PathLike[str]
 
@@ -133,7 +132,7 @@ class Agent(Generic[Output]):
         self, task: str, *, until: Until = (), budget: Budget | None = None
     ) -> AsyncIterator[Event]:
         """Like `run`, with every event on the way. The last is the outcome."""
-        return self._events(lambda: self._start(task, until, budget))
+        return events_of(self._runtime, partial(self._start, task, until, budget), self._typed)
 
     async def resume(
         self,
@@ -167,7 +166,8 @@ class Agent(Generic[Output]):
         until: Until | None = None,
         budget: Budget | None = None,
     ) -> AsyncIterator[Event]:
-        return self._events(lambda: self._resume(run, message, until, budget))
+        begin = partial(self._resume, run, message, until, budget)
+        return events_of(self._runtime, begin, self._typed)
 
     async def approve(
         self,
@@ -251,18 +251,7 @@ class Agent(Generic[Output]):
         return revive
 
     async def _outcome(self, handle: Handle) -> Outcome[Output]:
-        async with attended(self._runtime, handle):
-            return self._typed(await handle.outcome())
-
-    async def _events(self, begin: Callable[[], Awaitable[Handle]]) -> AsyncGenerator[Event, None]:
-        handle = await begin()
-        async with attended(self._runtime, handle), contextlib.aclosing(handle.events()) as events:
-            async for event in events:
-                if isinstance(event, Outcome):
-                    outcome = event
-                else:
-                    yield event
-        yield self._typed(outcome)
+        return self._typed(await outcome_of(self._runtime, handle))
 
     def _typed(self, outcome: Outcome) -> Outcome[Output]:
         output = self._blueprint.output

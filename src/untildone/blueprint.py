@@ -98,6 +98,8 @@ class Blueprint:
         """What the journal keeps, so that another process can make this agent again."""
         sets = [each for each in self.tools if not isinstance(each, Tool)]
         loaded = {s.recipe["file"]: s.recipe["hash"] for s in sets if "file" in s.recipe}
+        for each in sets:
+            loaded |= each.recipe.get("sources", {})  # such as an MCP server's own script
         recipe = {
             "model": self.model.settings,
             "judge": self.judge.settings if self.judge else None,

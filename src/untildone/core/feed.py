@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from untildone.core.events import Event
 
@@ -41,12 +41,9 @@ class Inbox:
 
 class Feed:
     def __init__(self) -> None:
-        self.taps: list[Callable[[Event], None]] = []  # called with every stored event we write
         self._inboxes: dict[str, tuple[Inbox, ...]] = {}
 
     def stored(self, event: Event, lineage: tuple[str, ...]) -> None:
-        for tap in self.taps:
-            tap(event)
         self.deliver(event, lineage)
 
     def live(self, event: Event, lineage: tuple[str, ...]) -> None:

@@ -18,6 +18,8 @@ _E = TypeVar("_E", bound=ev.Event)
 
 # It may be called any number of times for one run, and goes on from `run.state` each time.
 Program: TypeAlias = Callable[["Run"], Awaitable[Ending]]
+# Called with each event that a run in this process records, and the state that it led to.
+taps: list[Callable[[ev.Event, RunState], None]] = []
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Run:
             self._unsure = False
             for event in stamped:
                 self.state.apply(event)
+                for tap in taps:
+                    tap(event, self.state)
 
     def emit(self, event: ev.Live) -> None:
         """Tell the listeners, and store nothing. Any thread may call this."""

@@ -26,6 +26,7 @@ class RunState:
         self.seconds = 0.0  # spent working, not waiting for a person
         self.latest_at = started.at
         self.outcome: ev.Outcome | None = None  # set while the run is at rest
+        self.last_rest = 0  # the seq of the latest outcome
         self.conversation = Conversation()
         self.in_flight: dict[str, ev.ToolStarted] = {}
         self.finished: dict[str, ev.ToolFinished] = {}
@@ -96,5 +97,5 @@ class RunState:
                 self._ancestors_deadline = event.deadline
                 self.awaited.clear()
             case ev.Outcome():
-                self.outcome = event
+                self.outcome, self.last_rest = event, event.seq
                 self.awaited.clear()

@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+from collections.abc import Iterable
+from difflib import get_close_matches
 
 import msgspec
 
@@ -50,6 +52,11 @@ def cut(text: str, limit: int) -> str:
     head, tail = limit - limit // 3, limit // 3
     note = f"\n[... cut: {len(text) - limit:,} of {len(text):,} characters left out ...]\n"
     return min(text, text[:head] + note + text[len(text) - tail :], key=len)
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence to add to an error, or nothing when no known name is near."""
+    return "".join(f" Did you mean {near}?" for near in get_close_matches(name, list(known), 1))
 
 
 def unfenced(text: str) -> str:

@@ -26,6 +26,7 @@ class ToolContext:
     call: str
     idempotency_key: str  # the same whenever this call is run again
     workspace: Path | None
+    longest: int  # how many characters of its result the model will be given
     _run: "Run" = field(repr=False)
 
 

@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import time
 from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
 
 from untildone.core import events as ev
 from untildone.core.conversation import OUTCOME_UNKNOWN
@@ -12,7 +11,7 @@ from untildone.core.ending import Ending, Halt, together
 from untildone.core.errors import FatalToolError, JournalError, StaleOwner, ToolError
 from untildone.core.messages import Json, ToolCall
 from untildone.core.run import Run
-from untildone.core.text import cut
+from untildone.core.text import cut, did_you_mean
 from untildone.core.tool import Tool
 from untildone.loop.invoking import StillRunning, as_result, invoke
 from untildone.loop.worker import Worker
@@ -51,7 +50,7 @@ async def call_tool(
             return
         intent = ev.ToolStarted(call.id, call.name, call.arguments, tool.safe_to_repeat)
         await run.record(intent, durable=not tool.safe_to_repeat)
-        text, images = as_result(await invoke(run, tool, call.id, arguments))
+        text, images = as_result(await invoke(run, tool, call.id, arguments, longest))
         finished = ev.ToolFinished(
             call.id, call.name, cut(text, longest), "ok", images, _since(began)
         )
@@ -74,7 +73,7 @@ def _since(began: float) -> float:
 
 def _find(tools: Mapping[str, Tool], call: ToolCall) -> Tool:
     if call.name not in tools:
-        hint = "".join(f" Did you mean {name}?" for name in get_close_matches(call.name, tools, 1))
+        hint = did_you_mean(call.name[:80], tools)
         known = f"The tools are: {', '.join(tools)}." if tools else "Answer without a tool."
         raise ToolError(f"There is no tool named {cut(call.name, 80)!r}.{hint} {known}")
     if call.malformed is not None:

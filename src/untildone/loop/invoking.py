@@ -18,11 +18,11 @@ class StillRunning(Exception):
     """A call that is not safe to repeat ran out of time, and could not be stopped."""
 
 
-async def invoke(run: Run, tool: Tool, call: str, arguments: Json) -> object:
+async def invoke(run: Run, tool: Tool, call: str, arguments: Json, longest: int) -> object:
     if tool.context_parameter:
         folder = run.state.permissions.workspace
         context = ToolContext(
-            run.id, call, digest(run.id, call), Path(folder) if folder else None, run
+            run.id, call, digest(run.id, call), Path(folder) if folder else None, longest, run
         )
         arguments = {**arguments, tool.context_parameter: context}
     # In a task of its own, a tool that ignores cancellation cannot keep the run from stopping.

@@ -24,6 +24,7 @@ from untildone.runtime import amending
 from untildone.runtime.driver import INTERRUPTED, Driver, rest
 from untildone.runtime.following import follow
 from untildone.runtime.handle import Handle
+from untildone.tools.pyfile import refuse_while_loading
 
 _CANCEL_PATIENCE_SECONDS = 15
 
@@ -57,10 +58,11 @@ class Runtime:
         if os.environ.get("UNTILDONE_TRACE"):
             from untildone.tracing import trace_from_environment
 
-            trace_from_environment(self.journal.feed)
+            trace_from_environment()
 
     async def start(self, job: Job, *, run: str | None = None) -> Handle:
         """Set a new run going. An id that is taken raises `RunConflict`."""
+        refuse_while_loading()
         amending.require_text(job.started.task, "task")
         started = cleaned(stamp(job.started, run or secrets.token_hex(8), 1))
         with contextlib.ExitStack() as lock:

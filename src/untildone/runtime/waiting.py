@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from untildone.core.events import Event, Outcome
 from untildone.runtime.handle import Handle
 from untildone.runtime.runtime import Runtime
 
@@ -13,7 +14,7 @@ _T = TypeVar("_T")
 
 
 @contextlib.asynccontextmanager
-async def attended(runtime: Runtime, handle: Handle) -> AsyncIterator[None]:
+async def _attended(runtime: Runtime, handle: Handle) -> AsyncIterator[None]:
     """A caller that is cancelled or stops listening interrupts its run, so none spends unseen."""
     try:
         yield
@@ -21,6 +22,30 @@ async def attended(runtime: Runtime, handle: Handle) -> AsyncIterator[None]:
         await runtime.cancel(handle.run)
         leaving.add_note(f"Run {handle.run} was interrupted, and can be resumed.")
         raise
+
+
+async def outcome_of(runtime: Runtime, handle: Handle) -> Outcome:
+    async with _attended(runtime, handle):
+        return await handle.outcome()
+
+
+async def events_of(
+    runtime: Runtime,
+    begin: Callable[[], Awaitable[Handle]],
+    typed: Callable[[Outcome], Outcome],
+    *,
+    children: bool = False,
+) -> AsyncIterator[Event]:
+    """The events of the run that `begin` sets going. Its own outcome is the only one, and last."""
+    handle = await begin()
+    events = handle.events(children=children)
+    async with _attended(runtime, handle), contextlib.aclosing(events):
+        async for event in events:
+            if isinstance(event, Outcome):
+                outcome = event
+            else:
+                yield event
+    yield typed(outcome)
 
 
 def run_blocking(work: Coroutine[Any, Any, _T]) -> _T:

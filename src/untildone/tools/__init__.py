@@ -6,13 +6,13 @@ context manager that gives its tools. It is imported only when a run uses it.
 
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
-from difflib import get_close_matches
 from importlib import import_module
 
 from untildone.core.errors import SetupError
 from untildone.core.messages import Json
 from untildone.core.protocols import ToolSet, Workspace
 from untildone.core.run import Run
+from untildone.core.text import did_you_mean
 from untildone.core.tool import Tool
 
 DEFAULT_SETS = ("files", "python", "shell")
@@ -45,7 +45,7 @@ def load(name: str) -> ToolSet:
 
         return McpServers.from_file(name)
     if name.lower() not in SETS:
-        hint = "".join(f" Did you mean {near}?" for near in get_close_matches(name, SETS, 1))
+        hint = did_you_mean(name, SETS)
         raise SetupError(
             f"There is no tool set {name!r}.{hint} Name a .py file, an MCP config (.json) "
             f"or one of: {', '.join(SETS)}."

@@ -5,6 +5,7 @@ import hashlib
 import sys
 import traceback
 from collections.abc import Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 
@@ -13,6 +14,16 @@ from untildone.core.messages import Json
 from untildone.core.protocols import Workspace
 from untildone.core.run import Run
 from untildone.core.tool import Tool
+
+_loading: ContextVar[bool] = ContextVar("loading", default=False)
+
+
+def refuse_while_loading() -> None:
+    """Loading a script to draw or resume its workflow must not start that workflow again."""
+    if _loading.get():
+        raise SetupError(
+            "It starts a run when loaded. Put that under `if __name__ == '__main__':`."
+        )
 
 
 def import_file(name: str | Path) -> tuple[ModuleType, Json]:
@@ -31,6 +42,7 @@ def import_file(name: str | Path) -> tuple[ModuleType, Json]:
     if module_name not in sys.modules:
         module = sys.modules[module_name] = ModuleType(module_name)
         module.__file__ = str(path)
+        loading = _loading.set(True)
         try:
             exec(compile(source, path, "exec"), vars(module))
         except (Exception, SystemExit) as error:
@@ -40,6 +52,8 @@ def import_file(name: str | Path) -> tuple[ModuleType, Json]:
             raise SetupError(
                 f"{name}{''.join(lines[-1:])} cannot be loaded: {type(error).__name__}: {error}"
             ) from error
+        finally:
+            _loading.reset(loading)
     return sys.modules[module_name], {"file": str(path), "hash": sha256}
 
 

@@ -1,0 +1,41 @@
+"""The graph that a run moves through, and where it is now."""
+
+import msgspec
+
+from untildone.core.state import RunState
+from untildone.diagram.graph import END, START, Edge, Graph
+
+WORKER, TOOLS, CHECKS = "worker", "tools", "checks"
+
+
+def agent_graph(*, tools: bool = True, checks: bool = True) -> Graph:
+    nodes, edges = [START, WORKER], [Edge(START, WORKER)]
+    if tools:
+        nodes.append(TOOLS)
+        edges += [Edge(WORKER, TOOLS, True, "calls"), Edge(TOOLS, WORKER, label="results")]
+    edges.append(Edge(WORKER, CHECKS if checks else END, tools, "answer"))
+    if checks:
+        nodes.append(CHECKS)
+        edges += [Edge(CHECKS, WORKER, True, "feedback"), Edge(CHECKS, END, True, "passed")]
+    return Graph((*nodes, END), tuple(edges))
+
+
+def graph_of(state: RunState) -> Graph:
+    if "graph" in state.recipe:
+        return msgspec.convert(state.recipe["graph"], Graph)
+    return agent_graph(
+        tools=bool(state.recipe.get("tools")), checks=bool(state.conversation.checks)
+    )
+
+
+def current_nodes(state: RunState) -> set[str]:
+    if state.outcome and state.outcome.status in ("passed", "answered"):
+        return {END}
+    if "graph" in state.recipe:
+        rounds = list(state.notes.get("node", {}).values())
+        return set(rounds[-1]) if rounds else {START}
+    talk = state.conversation
+    if talk.open_calls:
+        return {TOOLS}
+    checking = talk.unchecked or (state.outcome and talk.verdict)
+    return {CHECKS if checking and talk.checks else WORKER}

@@ -1,0 +1,158 @@
+"""The three kinds of node. Each gives its update, and does its work only the first time."""
+
+import itertools
+import json
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from msgspec import structs
+
+from untildone.blueprint import Blueprint
+from untildone.core import threads
+from untildone.core.conversation import OUTCOME_UNKNOWN
+from untildone.core.ending import Ending, Halt
+from untildone.core.events import Noted
+from untildone.core.messages import Json, ToolCall
+from untildone.core.protocols import Check
+from untildone.core.run import Run
+from untildone.core.text import as_json
+from untildone.core.tool import Tool, ToolContext
+from untildone.loop.calling import call_tool
+from untildone.workflow.fields import Fields
+
+Wording: TypeAlias = str | Callable[[Any], str]
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One turn of one node."""
+
+    run: Run
+    key: str
+    state: Any  # the node's own copy
+    fields: Fields[Any]
+
+    def tries(self) -> "itertools.chain[str]":
+        """A node that failed gets a new key each time that the run is resumed."""
+        return itertools.chain([self.key], (f"{self.key}-try{n}" for n in itertools.count(2)))
+
+    def worded(self, wording: Wording) -> str:
+        return wording(self.state) if callable(wording) else wording.format_map(dict(self.state))
+
+
+@dataclass(frozen=True)
+class FunctionNode:
+    """It runs as a tool call, and so has a call's approvals and its care after a crash."""
+
+    name: str
+    writes: tuple[str, ...]
+    function: Callable[..., Any]
+    context_parameter: str | None
+    safe_to_repeat: bool
+    ask: bool | Callable[[Any], bool]
+    timeout: float | None
+
+    async def visit(self, visit: Visit) -> Json:
+        state = visit.run.state
+        call = next(
+            key
+            for key in visit.tries()
+            if not (past := state.finished.get(key))
+            or _went_on(past.status, past.result)
+            or past.seq > state.last_rest
+        )
+        if call not in state.finished:
+            asks = self.ask(visit.state) if callable(self.ask) else self.ask
+            shown = visit.state.model_dump(mode="json") if asks else {}
+            tools = {self.name: self._as_tool(visit, bool(asks))}
+            await call_tool(visit.run, tools, ToolCall(call, self.name, shown), sys.maxsize)
+        finished = state.finished[call]
+        if not _went_on(finished.status, finished.result):
+            cause = finished.result.removeprefix(f"{self.name} failed: ")
+            raise Halt(Ending("failed", detail=f"Node {self.name} did not finish. {cause}"))
+        return dict(json.loads(finished.result)) if finished.status == "ok" else {}
+
+    def _as_tool(self, visit: Visit, asks: bool) -> Tool:
+        def arguments(context: ToolContext) -> Json:
+            return {self.context_parameter: context} if self.context_parameter else {}
+
+        def result(returned: object) -> str:
+            return as_json(visit.fields.as_update(visit.state, returned, self.name))
+
+        async def run_async(context: ToolContext) -> str:
+            return result(
+                await self.function(visit.state.model_copy(deep=True), **arguments(context))
+            )
+
+        def run_sync(context: ToolContext) -> str:
+            return result(self.function(visit.state.model_copy(deep=True), **arguments(context)))
+
+        return Tool(
+            self.name,
+            "",
+            {},
+            run_async if threads.is_async(self.function) else run_sync,
+            safe_to_repeat=self.safe_to_repeat,
+            ask=asks,
+            timeout=self.timeout,
+            _validate=lambda _shown: {},
+        )
+
+
+def _went_on(status: str, result: str) -> bool:
+    """Denying a node in doubt means: do not run it again, and go on without its update."""
+    return status == "ok" or (status == "denied" and result.startswith(OUTCOME_UNKNOWN))
+
+
+@dataclass(frozen=True)
+class AgentNode:
+    name: str
+    writes: tuple[str, ...]
+    blueprint: Blueprint
+    task: Wording
+    checks: Sequence[Check]
+
+    async def visit(self, visit: Visit) -> Json:
+        return dict(await visit.run.once("update", visit.key, lambda: self._work(visit)))
+
+    async def _work(self, visit: Visit) -> Json:
+        run = visit.run
+        given_up = run.state.notes.get("given_up", {})
+        key = next(
+            k for k in visit.tries() if given_up.get(k, run.state.seq) >= run.state.last_rest
+        )
+        task = visit.worded(self.task)
+        within = run.state.permissions if run.state.started.lineage else None
+        outcome = await run.child(key, self.blueprint.job(task, self.checks, within=within))
+        if outcome.status not in ("passed", "answered"):
+            if outcome.status != "failed" and key not in given_up:
+                await run.record(Noted("given_up", key, run.state.seq))
+            why = outcome.detail if outcome.status == "failed" else "Resume to try it afresh."
+            detail = f"Node {self.name} (run {outcome.run}) is {outcome.status}. {why}"
+            ending = Ending(outcome.status, outcome.reason, detail)
+            raise Halt(structs.replace(ending, checks=outcome.checks))
+        output = self.blueprint.output
+        value = output.read(outcome.answer or "") if output else outcome.answer
+        return visit.fields.as_update(visit.state, {self.writes[0]: value}, self.name)
+
+
+@dataclass(frozen=True)
+class QuestionNode:
+    name: str
+    writes: tuple[str, ...]
+    question: Wording
+
+    async def visit(self, visit: Visit) -> Json:
+        question = visit.worded(self.question)
+        for key in visit.tries():
+            reply = visit.run.ask(key, question)
+            try:
+                return visit.fields.as_update(visit.state, {self.writes[0]: reply}, self.name)
+            except ValueError as error:
+                question = f"{visit.worded(self.question)}\n{error}"
+        raise AssertionError("The tries are endless.")
+
+
+Node: TypeAlias = FunctionNode | AgentNode | QuestionNode

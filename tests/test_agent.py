@@ -1,0 +1,93 @@
+import asyncio
+
+import pytest
+
+from untildone import Agent, UntildoneError
+from untildone.core import feed
+from untildone.events import Delta
+from untildone.runtime import Runtime
+from untildone.testing import ScriptedModel, call
+
+
+def add(a: int, b: int) -> int:
+    return a + b
+
+
+async def test_stream_gives_typed_events_and_ends_with_the_outcome():
+    agent = Agent(ScriptedModel([call("add", a=1, b=2), "3"]), [add])
+    events = [event async for event in agent.stream("1+2?")]
+    assert " ".join(event.type for event in events) == (
+        "run_started configured replied tool_started tool_finished delta replied outcome"
+    )
+    stored = await Runtime().journal.read(events[0].run)
+    assert stored == [event for event in events if event.type != "delta"]
+
+
+async def test_slow_listener_misses_no_stored_event(monkeypatch):
+    monkeypatch.setattr(feed, "BACKLOG", 3)
+    agent = Agent(ScriptedModel([*(call("add", a=n, b=0) for n in range(20)), "ok"]), [add])
+    seen = []
+    async for event in agent.stream("go"):
+        await asyncio.sleep(0.002)
+        seen += [] if isinstance(event, Delta) else [event.seq]
+    assert seen == list(range(1, 65))
+
+
+def test_run_sync_works_with_and_without_a_running_loop():
+    agent = Agent(ScriptedModel(["one", "two"]))
+
+    async def in_a_notebook():
+        return agent.resume_sync(first.run, "again")
+
+    first = agent.run_sync("go")
+    assert (first.answer, asyncio.run(in_a_notebook()).answer) == ("one", "two")
+
+
+async def test_memory_journal_leaves_nothing_on_disk(home):
+    outcome = await Agent(ScriptedModel(["hi"]), journal=":memory:").run("go")
+    assert outcome.answer == "hi" and not list(home.iterdir())
+
+
+async def test_cancelling_the_caller_interrupts_the_run():
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(Agent(ScriptedModel(["hi"], delay=60)).run("go"), 0.2)
+    [summary] = await Runtime().journal.runs()
+    assert summary.status == "interrupted"
+    assert (await Agent(ScriptedModel(["hi"])).resume(summary.run)).answer == "hi"
+
+
+async def test_leaving_a_stream_interrupts_the_run():
+    stream = Agent(ScriptedModel(["hi"], delay=60)).stream("go")
+    started = await anext(stream)
+    await stream.aclose()
+    assert (await Runtime().journal.summary(started.run)).status == "interrupted"
+
+
+async def test_second_driver_is_told_so_and_can_cancel():
+    stream = Agent(ScriptedModel(["hi"], delay=60)).stream("go")
+    run, other = (await anext(stream)).run, Agent(ScriptedModel([]))
+    with pytest.raises(UntildoneError, match="already being driven"):
+        await other.resume(run)
+    assert (await other.cancel(run)).status == "interrupted"
+    assert [event async for event in stream][-1].status == "interrupted"
+
+
+async def test_resume_names_the_tool_that_is_missing():
+    outcome = await Agent(ScriptedModel(["hi"]), [add]).run("go")
+    with pytest.raises(UntildoneError, match="function add"):
+        await Agent(ScriptedModel([])).resume(outcome.run, "more")
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ({"tools": [add, add]}, "Two tools are named add"),
+        ({"tools": ["file"]}, "Did you mean files"),
+        ({"tools": [3]}, "no tool"),
+        ({"until": [3]}, "no check"),
+        ({"workspace": "/no/such/folder"}, "is no folder"),
+    ],
+)
+def test_wrong_argument_says_what_to_do(options, advice):
+    with pytest.raises(UntildoneError, match=advice):
+        Agent(ScriptedModel([]), **options)
