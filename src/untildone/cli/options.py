@@ -100,8 +100,7 @@ class AgentOptions:
     judge_base_url: str | None = None
     "The judge's server."
     tools: Several = field(default_factory=list)
-    """In place of files, python and shell: one of those, web, browser, notify, plan, none,
-    a Python file or an MCP config (.json)."""
+    "Replaces files, python and shell. Also: web, browser, notify, plan, none, FILE.py, MCP.json."
     workspace: str | None = None
     "The folder to work in (default: the current one)."
     protect: Several = field(default_factory=list)

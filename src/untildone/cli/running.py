@@ -1,11 +1,13 @@
 """The commands that start a run, go on with one, or stop it."""
 
 import sys
+from functools import partial
 from typing import TYPE_CHECKING
 
 from untildone.cli.options import AgentOptions, Criteria, Flag, JsonFlag, Limits, ModelOptions
 
 if TYPE_CHECKING:
+    from untildone.cli.watching import Begin
     from untildone.runtime import Runtime
     from untildone.runtime.runtime import Revive
 
@@ -66,18 +68,12 @@ def resume(
         message: The reply to its question, a hint, or a follow-up task.
         yes: From now on, approve every call that asks.
     """
-    from untildone.cli.watching import exit_code, watch
     from untildone.runtime import Runtime
 
     runtime, budget = Runtime(), (limits or Limits()).budget()
     revive = reviver(runtime, models)
-    outcome = watch(
-        runtime,
-        lambda: runtime.resume(run, revive, message, budget=budget, approve_all=yes),
-        revive,
-        json=json,
-    )
-    return exit_code(outcome)
+    begin = partial(runtime.resume, run, revive, message, budget=budget, approve_all=yes)
+    return _watch_again(runtime, run, begin, revive, json)
 
 
 def approve(
@@ -168,7 +164,6 @@ def _decide(
     always: bool = False,
     reason: str = "",
 ) -> int:
-    from untildone.cli.watching import exit_code, watch
     from untildone.runtime import Handle, Runtime
 
     runtime, budget = Runtime(), (limits or Limits()).budget()
@@ -179,4 +174,20 @@ def _decide(
             run, revive, call, allow=allow, reason=reason, always=always, budget=budget
         )
 
+    return _watch_again(runtime, run, begin, revive, json)
+
+
+def _watch_again(runtime: "Runtime", run: str, begin: "Begin", revive: "Revive", json: bool) -> int:
+    """Show a run that goes on as the command that started it would."""
+    import asyncio
+
+    from untildone.cli.watching import exit_code, watch
+
+    async def kind() -> str:
+        return (await runtime.journal.summary(await runtime.journal.find(run))).kind
+
+    if asyncio.run(kind()) == "eval":
+        from untildone.cli.eval_progress import watch_eval
+
+        return watch_eval(runtime, begin, revive, json=json)
     return exit_code(watch(runtime, begin, revive, json=json))

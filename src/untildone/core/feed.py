@@ -15,12 +15,13 @@ BACKLOG = 10_000
 class Inbox:
     def __init__(self, *, children: bool) -> None:
         self.children = children
-        self._events: deque[Event] = deque(maxlen=BACKLOG)
+        self._events: deque[Event | None] = deque(maxlen=BACKLOG)
         self._filled = asyncio.Event()
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
 
-    def put(self, event: Event) -> None:
+    def put(self, event: Event | None) -> None:
+        """None says that events may have been missed, and sends the listener to the journal."""
         self._events.append(event)
         if threading.get_ident() == self._thread:
             self._filled.set()
@@ -40,6 +41,8 @@ class Inbox:
 
 
 class Feed:
+    poll_seconds = 0.25  # how often a listener looks for events that the feed does not carry
+
     def __init__(self) -> None:
         self._inboxes: dict[str, tuple[Inbox, ...]] = {}
 

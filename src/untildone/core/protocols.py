@@ -149,6 +149,9 @@ class Dispatcher(Protocol):
     def lock(self, run: str) -> AbstractContextManager[None]:
         """Keep other processes from driving a root run. Raises `RunConflict` if one does."""
 
+    def prepare(self, started: RunStarted) -> RunStarted:
+        """A new run's first event, with whatever another machine needs in order to take it."""
+
     async def dispatch(
         self, started: RunStarted, advance: Callable[[], Awaitable[Outcome | None]]
     ) -> Outcome | None:

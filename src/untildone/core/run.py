@@ -10,7 +10,7 @@ from msgspec import structs
 
 from untildone.core import events as ev
 from untildone.core.codec import cleaned
-from untildone.core.ending import Ending, Halt
+from untildone.core.ending import Ending, Halt, Parked
 from untildone.core.protocols import Journal
 from untildone.core.state import RunState
 
@@ -39,6 +39,7 @@ class Run:
         self.id = state.run
         self.state = state
         self.journal = journal
+        self.leaving = False  # set by a worker that is handing the run to another
         self._epoch = epoch
         self._host = host
         self._writing = asyncio.Lock()
@@ -60,6 +61,11 @@ class Run:
                 self.state.apply(event)
                 for tap in taps:
                     tap(event, self.state)
+
+    def between_steps(self) -> None:
+        """Nothing is in flight here, so this is where a worker gives the run up."""
+        if self.leaving:
+            raise Parked
 
     def emit(self, event: ev.Live) -> None:
         """Tell the listeners, and store nothing. Any thread may call this."""

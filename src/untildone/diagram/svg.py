@@ -53,9 +53,12 @@ def _line(edge: Edge, route: list[Spot]) -> str:
     back = 7 if route[-2].y > y else -7  # from the arrow's tip to its base
     points = [start, *((spot.x, spot.y) for spot in route[1:-1]), (x, y + back)]
     path = f"M{start[0]:.0f} {start[1]:.0f}"
-    for (x1, y1), (x2, y2) in itertools.pairwise(points):
-        middle = (y1 + y2) / 2
-        path += f" C{x1:.0f} {middle:.0f} {x2:.0f} {middle:.0f} {x2:.0f} {y2:.0f}"
+    # It leaves and enters upright, and passes each point between in its neighbours' direction.
+    leans = [0, *((b[0] - a[0]) / 5 for a, b in zip(points, points[2:], strict=False)), 0]
+    for ((x1, y1), out), ((x2, y2), into) in itertools.pairwise(zip(points, leans, strict=True)):
+        rise = (y2 - y1) * 0.4
+        curve = (x1 + out, y1 + rise, x2 - into, y2 - rise, x2, y2)
+        path += " C" + " ".join(f"{number:.0f}" for number in curve)
     dots = ' stroke-dasharray="2 4" stroke-linecap="round"' if edge.conditional else ""
     return (
         f'<g class="edge"><path d="{path}" fill="none" stroke="{_LINE}" stroke-width="1.5"{dots}/>'

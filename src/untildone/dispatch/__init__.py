@@ -25,4 +25,4 @@ def dispatcher_for(journal: Journal) -> Dispatcher:
         from untildone.dispatch.temporal import TemporalDispatcher
     except ModuleNotFoundError as error:
         raise missing_extra("cluster", "Running on Temporal") from error
-    return TemporalDispatcher(address)
+    return TemporalDispatcher(address, journal)

@@ -26,6 +26,9 @@ class LocalDispatcher:
     def __init__(self, lock_file: Path | None) -> None:
         self._lock_file = lock_file
 
+    def prepare(self, started: RunStarted) -> RunStarted:
+        return started
+
     async def dispatch(
         self, started: RunStarted, advance: Callable[[], Awaitable[Outcome | None]]
     ) -> Outcome | None:

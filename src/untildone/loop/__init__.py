@@ -12,6 +12,7 @@ from untildone.loop.worker import Worker
 async def work(run: Run, worker: Worker) -> Ending:
     await configure(run, worker)
     while True:
+        run.between_steps()
         match next_step(run.state):
             case AskModel():
                 await ask_model(run, worker)

@@ -22,7 +22,7 @@ async def await_child(
     driver: "Driver", parent: Run, key: str, job: Job, *, surface: bool
 ) -> ev.Outcome:
     child = digest(parent.id, key)
-    started = _first_event(parent, child, job)
+    started = driver.dispatcher.prepare(_first_event(parent, child, job))
     retry = child not in parent.state.awaited
     if retry:
         await parent.record(ev.ChildStarted(child, key))

@@ -5,8 +5,6 @@ from collections.abc import AsyncGenerator, Callable
 from untildone.core.events import Event, Live, Outcome
 from untildone.core.protocols import Journal
 
-_POLL_SECONDS = 0.25
-
 
 async def follow(
     journal: Journal,
@@ -30,7 +28,7 @@ async def follow(
                 yield stored
             if isinstance(missed[-1], Outcome) if missed else resting:
                 return
-            while event := await inbox.get(_POLL_SECONDS):
+            while event := await inbox.get(journal.feed.poll_seconds):
                 if event.run != run:
                     yield event
                 elif isinstance(event, Live):

@@ -64,7 +64,9 @@ class Runtime:
         """Set a new run going. An id that is taken raises `RunConflict`."""
         refuse_while_loading()
         amending.require_text(job.started.task, "task")
-        started = cleaned(stamp(job.started, run or secrets.token_hex(8), 1))
+        started = cleaned(
+            stamp(self.dispatcher.prepare(job.started), run or secrets.token_hex(8), 1)
+        )
         with contextlib.ExitStack() as lock:
             lock.enter_context(self.dispatcher.lock(started.run))
             if not await self.journal.create(started):

@@ -27,6 +27,7 @@ async def walk(plan: Plan, run: Run) -> Ending:
     for number in itertools.count(1):
         if not (ready := plan.ready(reached)):
             break
+        run.between_steps()
         visits += len(ready)
         if visits > (run.state.budget.steps or math.inf):
             return Ending.at_limit("steps")
