@@ -1,0 +1,68 @@
+"""From what a user asks for, in Python or on the command line, to an eval."""
+
+import copy
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeAlias
+
+from untildone.blueprint import Blueprint
+from untildone.core.budget import Budget
+from untildone.core.errors import SetupError
+from untildone.core.protocols import Check
+from untildone.core.run import Job
+from untildone.evals.case import Case
+from untildone.evals.cases import read_cases
+from untildone.evals.outputs import File, output_files
+from untildone.evals.running import Eval, split
+from untildone.evals.secrecy import graders_files
+from untildone.evals.trial import Subject
+
+Cases: TypeAlias = File | Iterable[Case]
+
+DEFAULT_CONCURRENCY = 4
+
+
+def eval_job(
+    blueprint: Blueprint,
+    cases: Cases,
+    *,
+    until: Sequence[Check] = (),
+    single_turn: bool = False,
+    repeats: int = 1,
+    concurrency: int | None = None,
+    min_pass: float | None = None,
+    budget: Budget | None = None,
+    junit: File | None = None,
+    report: File | None = None,
+    baseline: str | None = None,
+) -> Job:
+    title, source = "", None
+    if isinstance(cases, str | os.PathLike):
+        source = Path(cases).expanduser().resolve()
+        title, cases = Path(cases).name, read_cases(cases)
+    cases = list(cases)
+    if stranger := next((repr(each) for each in cases if not isinstance(each, Case)), None):
+        raise SetupError(f"{stranger:.60} is no case. Write it like Case('1 + 2?', expect=3).")
+    if single_turn:
+        cases = list(map(_in_one_turn, cases))
+    outputs = output_files(junit, report, source)
+    whole, each_trial = split(budget or Budget())
+    checks = [*until, *(check for case in cases for check in case.until)]
+    left_out = graders_files(blueprint, checks, source, outputs.values())
+    blueprint = replace(blueprint, budget=blueprint.budget.updated(each_trial))
+    if concurrency is None:
+        # One request keeps all cores busy for the first, and the second replies in a fixed order.
+        one_by_one = blueprint.model.settings.spec.partition(":")[0] in ("local", "scripted")
+        concurrency = 1 if one_by_one else DEFAULT_CONCURRENCY
+    subject = Subject(blueprint, until, blueprint.permissions.workspace, left_out)
+    title = f"Eval of {title or f'{len(cases):,} cases'}"
+    planned = Eval(title, subject, cases, repeats, concurrency, min_pass, outputs, baseline)
+    return planned.job(whole)
+
+
+def _in_one_turn(case: Case) -> Case:
+    case = copy.copy(case)
+    case.single_turn = True
+    return case
