@@ -1,0 +1,151 @@
+"""Chat completions: `compatible:`, the presets and the embedded model."""
+
+from untildone.core.messages import (
+    AssistantMessage,
+    Json,
+    Message,
+    Request,
+    ToolCall,
+    ToolMessage,
+    ToolSpec,
+    UserMessage,
+)
+from untildone.models.chat_draft import ChatDraft
+from untildone.models.encoding import (
+    arguments_of,
+    array,
+    call_id,
+    data_url,
+    encode,
+    encoded,
+    own,
+)
+from untildone.models.faults import Fault
+from untildone.models.providers import kind_of
+from untildone.models.schemas import openai_format, with_schema_note
+from untildone.models.wire import WireModel
+
+# The words by which a server's refusal points at each feature.
+_DISPENSABLE = {
+    "stream_options": ("stream_options", "include_usage"),
+    "response_format": ("response_format", "json_schema"),
+    "max_tokens": ("max_completion_tokens",),
+    "temperature": ("temperature",),
+    "stop": ("stop",),
+    "images": ("image", "images", "image_url", "multimodal", "vision"),
+}
+_NO_IMAGES = "\n[The result has an image, which this model cannot be shown.]"
+# Gemini 3 refuses a past call without a signature, and documents this one for others' calls.
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+
+
+class ChatModel(WireModel):
+    path = "/chat/completions"
+    draft = ChatDraft
+
+    def headers(self, key: str) -> dict[str, str]:
+        return {"Authorization": f"Bearer {key}"} if key else {}
+
+    def dispensable(self, fault: Fault) -> set[str]:
+        return {name for name, words in _DISPENSABLE.items() if any(map(fault.names, words))}
+
+    def fields(self, request: Request, stop: list[str] | None) -> Json:
+        system, schema = request.system, request.schema
+        # On most servers a response format binds every reply, so no tool could be called.
+        enforced = not request.tools and "response_format" not in self.refused
+        if schema and (not enforced or request.purpose == "work"):
+            system = with_schema_note(system, schema)
+        opening = encode({"role": "system", "content": system}) if system else b""
+        limit = "max_completion_tokens" if "max_tokens" in self.refused else "max_tokens"
+        return {
+            "model": self.name,
+            "messages": array([opening, *self._messages(request.messages)]),
+            "tools": array(encoded(request.tools, "chat", _tool)) if request.tools else None,
+            "response_format": _format(schema) if schema and enforced else None,
+            "temperature": self.temperature(request),
+            limit: self.max_output(request),
+            "reasoning_effort": self.settings.reasoning_effort,
+            "stop": None if "stop" in self.refused else stop,
+            "stream": True,
+            "stream_options": None if "stream_options" in self.refused else {"include_usage": True},
+            "cache_control": {"type": "ephemeral"} if self._caches_on_request else None,
+        }
+
+    def temperature(self, request: Request) -> float | None:
+        if "temperature" in self.refused:
+            return self.settings.temperature
+        if request.variation and self.settings.temperature is None:
+            return 1.0  # the server's own may be as low as 0
+        return super().temperature(request)
+
+    @property
+    def _caches_on_request(self) -> bool:
+        return self.settings.spec.startswith("openrouter:anthropic/")
+
+    def _messages(self, messages: tuple[Message, ...]) -> list[bytes]:
+        blind = "images" in self.refused
+        items = encoded(messages, f"chat {blind} {self.settings.spec}", self._message)
+        pictured = [(n, m) for n, m in enumerate(messages) if type(m) is ToolMessage and m.images]
+        # Only a user's message can hold an image, and none may stand between a step's results.
+        for number, result in () if blind else pictured:
+            while number + 1 < len(messages) and isinstance(messages[number + 1], ToolMessage):
+                number += 1
+            items[number] += b"," + encoded([result], "chat images", _images)[0]
+        return items
+
+    def _message(self, message: Message) -> list[Json]:
+        if isinstance(message, UserMessage):
+            return [{"role": "user", "content": message.content}]
+        if isinstance(message, AssistantMessage):
+            return [self._assistant(message)]
+        text = message.text + (_NO_IMAGES if message.images and "images" in self.refused else "")
+        id = call_id(message.call, self.provider.call_ids)
+        return [{"role": "tool", "tool_call_id": id, "content": text}]
+
+    def _assistant(self, message: AssistantMessage) -> Json:
+        item: Json = {"role": "assistant", "content": message.text}
+        if message.calls:
+            item["tool_calls"] = [
+                self._call(call, call is message.calls[0]) for call in message.calls
+            ]
+        kept = own(message.extra, self.settings.spec)
+        if "reasoning_details" in kept:
+            item["reasoning_details"] = kept["reasoning_details"]
+        elif kept.get("thought_in") == "content":
+            thinking = {"type": "thinking", "thinking": [_text(message.thought)]}
+            item["content"] = [thinking, *([_text(message.text)] if message.text else [])]
+        elif kept:
+            item[kept["thought_in"]] = message.thought
+        elif message.calls and kind_of(self.settings.spec) == "deepseek":
+            item["reasoning_content"] = ""  # when it thinks, it refuses a past call without this
+        return item
+
+    def _call(self, call: ToolCall, first: bool) -> Json:
+        item = {
+            "id": call_id(call.id, self.provider.call_ids),
+            "type": "function",
+            "function": {"name": call.name or "unnamed", "arguments": arguments_of(call)},
+        }
+        if kept := own(call.extra, self.settings.spec):
+            item["extra_content"] = kept["extra_content"]
+        elif first and kind_of(self.settings.spec) == "gemini":
+            return {**item, "extra_content": _UNSIGNED}
+        return item
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _images(result: ToolMessage) -> list[Json]:
+    parts = [{"type": "image_url", "image_url": {"url": data_url(each)}} for each in result.images]
+    return [{"role": "user", "content": [_text(f"From the result of {result.name}:"), *parts]}]
+
+
+def _tool(tool: ToolSpec) -> list[Json]:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return [{"type": "function", "function": function}]
+
+
+def _format(schema: Json) -> Json:
+    return {"type": "json_schema", "json_schema": openai_format(schema)}
