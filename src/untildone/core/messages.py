@@ -13,7 +13,8 @@ class Value(Struct, frozen=True, omit_defaults=True):
     """An immutable record that is stored without its defaults."""
 
 
-class ToolSpec(Value, frozen=True):
+# With a `__dict__`, a model can keep a record's wire encoding on it, to be freed with the run.
+class ToolSpec(Value, frozen=True, dict=True):
     name: str
     description: str
     parameters: Json
@@ -34,7 +35,7 @@ class Image(Value, frozen=True):
     media_type: str = "image/png"
 
 
-class UserMessage(Value, frozen=True):
+class UserMessage(Value, frozen=True, dict=True):
     text: str
     origin: Literal["user", "feedback", "correction", "summary"] = "user"
     criteria: tuple[str, ...] = ()
@@ -48,14 +49,14 @@ class UserMessage(Value, frozen=True):
         return f"{self.text}\n\nYour work will be checked. It is done when:{listed}"
 
 
-class AssistantMessage(Value, frozen=True):
+class AssistantMessage(Value, frozen=True, dict=True):
     text: str = ""
     calls: tuple[ToolCall, ...] = ()
     thought: str = ""
     extra: Json | None = None  # what the provider wants back intact, such as reasoning items
 
 
-class ToolMessage(Value, frozen=True):
+class ToolMessage(Value, frozen=True, dict=True):
     call: str
     name: str
     text: str
@@ -109,3 +110,4 @@ class ModelSettings(Value, frozen=True):
     reasoning_effort: str | None = None
     extra_body: Json | None = None
     concurrency: int | None = None
+    judge_key: bool = False  # a judge on another server than the worker's has a key of its own
