@@ -56,6 +56,8 @@ def _records(file: Path) -> Records:
         raise SetupError(f"{error.strerror}. Check the path.") from None
     if len(data) > LARGEST_FILE:
         raise SetupError(f"It is larger than {LARGEST_FILE // 10**6} MB. Split it.")
+    if not data:
+        raise SetupError("It is empty. Add a case, with a task and what to expect.")
     suffix = file.suffix.lower()
     if suffix == ".xlsx":
         return tables.xlsx_records(data)

@@ -1,8 +1,10 @@
 """An agent's tools, with those that a case mocks replaced."""
 
 import contextlib
+import unicodedata
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from typing import Any
 
 from untildone.blueprint import _require_known as require_known
@@ -13,6 +15,8 @@ from untildone.core.run import Run
 from untildone.core.tool import Tool
 from untildone.evals.calls import Mock, has_arguments
 from untildone.evals.case import Case
+from untildone.tools.ask_user import ask_user
+from untildone.tools.pyfile import PythonFile
 
 NOT_RUN = "Not run: only the choice of tools is graded."
 
@@ -48,7 +52,33 @@ def mocked(tools: Sequence[Tool], case: Case, asked: Sequence[str]) -> list[Tool
 
     offered = [*tools, *_invented(tools, case.mocks)]
     require_known(asked, offered)
+    _require_well_spelt(case, [tool.name for tool in offered])
     return list(map(stand_in, offered))
+
+
+def known_tools(sources: Sequence[Tool | ToolSet]) -> list[Tool] | None:
+    """None where a set has to be opened to tell, which a trial does before its first request."""
+    tools: list[Tool] = []
+    for each in sources:
+        if isinstance(each, Tool):
+            tools.append(each)
+        elif isinstance(each, PythonFile):
+            tools += each.tools
+        elif each.recipe == {"set": ask_user.name}:
+            tools.append(ask_user)
+        else:
+            return None
+    return tools
+
+
+def _require_well_spelt(case: Case, names: Sequence[str]) -> None:
+    """A case may name another agent's tool. A slip would forbid nothing, and so always pass."""
+    by_plain_name = {name.casefold(): name for name in names}
+    for call in (*case.calls, *case.forbidden):
+        plain = unicodedata.normalize("NFKC", call.name).casefold()
+        if call.name not in names and (near := get_close_matches(plain, by_plain_name, 1, 0.85)):
+            meant = by_plain_name[near[0]]
+            raise SetupError(f"There is no tool {call.name!r}. Did you mean {meant}?")
 
 
 def _invented(tools: Sequence[Tool], mocks: Sequence[Mock]) -> list[Tool]:

@@ -32,8 +32,10 @@ def revive_with(state: RunState, blueprint: Blueprint) -> Revival:
     agent = replace(blueprint, checks=checks("checks"), budget=budget)
     subject = trial.Subject(agent, checks("until"), recipe["template"], recipe["left_out"])
     if state.started.kind == trial.KIND:
-        return Revival(partial(subject.try_case, Case.from_recipe(recipe["case"])))
-    cases = [Case.from_recipe(each) for each in recipe["cases"]]
+        return Revival(
+            partial(subject.try_case, Case.from_recipe(recipe["case"], blueprint.checks))
+        )
+    cases = [Case.from_recipe(each, blueprint.checks) for each in recipe["cases"]]
     numbers = (recipe["repeats"], recipe["concurrency"], recipe["min_pass"])
     revived = Eval(state.started.task, subject, cases, *numbers)
     return Revival(revived.advance, {**recipe, "agent": blueprint.recipe})

@@ -15,10 +15,9 @@ from untildone.core.events import CheckResult, Noted, RunStarted
 from untildone.core.messages import Json
 from untildone.core.run import Job, Run
 from untildone.core.spending import require_price
-from untildone.core.tool import Tool
 from untildone.evals import folders
 from untildone.evals.case import Case
-from untildone.evals.mocking import mocked
+from untildone.evals.mocking import known_tools, mocked
 from untildone.evals.results import TRIALS, Results, Trial, ended_trials
 from untildone.evals.trial import FOLDER_LOST, Subject
 
@@ -123,10 +122,8 @@ class Eval:
             raise SetupError(
                 "Nothing grades this case. Give it expect, calls, forbidden, check or until."
             )
-        # The tools of a set are known only once it is open, which is before the trial's first step.
-        plain = [each for each in agent.tools if isinstance(each, Tool)]
-        if len(plain) == len(agent.tools):
-            mocked(plain, case, agent.permissions.ask)
+        if (tools := known_tools(agent.tools)) is not None:
+            mocked(tools, case, agent.permissions.ask)
         if budget.usd is not None:
             require_price(agent.model)
             for check in (*agent.checks, *case.until, *self.subject.until):

@@ -26,7 +26,7 @@ _TOKEN = re.compile(
 )
 _PLAINER = str.maketrans(
     "\u2018\u2019\u201c\u201d\u2010\u2011\u2013\u2212", "''\"\"----", "\u00ad\u200b\ufeff"
-)
+) | {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}  # full-width letters and digits
 _DECIMAL_COMMA = re.compile(r"-?(?:0,\d+|\d+,(?:\d\d?|\d{4,}))")
 
 
