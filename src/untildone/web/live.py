@@ -1,0 +1,88 @@
+"""Keeps an open page up to date: it is sent each piece of HTML that has changed."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from importlib import import_module
+
+from markupsafe import Markup
+
+from untildone.core.errors import UntildoneError
+from untildone.core.state import RunState
+from untildone.web.responses import macro
+from untildone.web.scene import Scene
+from untildone.web.service import Service
+from untildone.web.sight import Sight
+
+# Each is a macro of run_parts.html, and the id of the element that it makes.
+REGIONS = ("standing", "meters", "plan", "diagram", "now", "actions")
+_FRAME_SECONDS = 0.08
+_CLOCK_SECONDS = 1.0
+_REST_PER_WORK = 5  # a page that is costly to draw is drawn less often
+_VIEWS = {"world": "untildone.world.view", "eval": "untildone.evals.view"}
+_CHILDREN_LISTED = 200
+
+
+async def slow_regions(service: Service, state: RunState) -> dict[str, Markup]:
+    """The parts that take more than the run's own events: other runs, and the workspace."""
+    journal, kind = service.runtime.journal, state.started.kind
+    if kind in _VIEWS:
+        inside = await import_module(_VIEWS[kind]).fragment(journal, state.run)
+    elif kind != "agent" and state.children:
+        children = await journal.runs(parent=state.run, limit=_CHILDREN_LISTED)
+        keys = {run: key for key, run in state.children.items()}
+        inside = macro("run_parts.html", "children")(children, keys)
+    else:
+        inside = ""
+    changed = await service.files.changed(state) if service.files.are_ours(state) else []
+    return {
+        "inside": macro("run_parts.html", "inside")(inside),
+        "files": macro("run_parts.html", "files")(state.root, changed),
+    }
+
+
+async def patches(
+    service: Service, run: str, after: int
+) -> AsyncGenerator[tuple[int, list[str], list[str]], None]:
+    """The seq that the page has reached, the transcript's entries up to it, and other regions."""
+    sent: dict[str, Markup] = {}
+    slow: dict[str, Markup] = {}
+    async with service.scenes.open(run) as scene:
+        refreshing = asyncio.create_task(_refresh(service, scene, slow))
+        try:
+            while True:
+                began = time.monotonic()
+                sight = await Sight.of(service, scene)
+                version, entries = scene.version, scene.entries_since(after)
+                after = scene.state.seq
+                drawn = {name: macro("run_parts.html", name)(sight) for name in REGIONS} | slow
+                changed = [str(html) for name, html in drawn.items() if html != sent.get(name)]
+                sent = drawn
+                added = [str(macro("macros.html", "entry")(it, "/runs/")) for it in entries]
+                cost = time.monotonic() - began
+                if added or changed:
+                    yield after, added, changed
+                await asyncio.sleep(max(_FRAME_SECONDS, cost * _REST_PER_WORK))
+                while scene.version == version and time.monotonic() < began + _CLOCK_SECONDS:
+                    if slow.items() - sent.items():
+                        break
+                    await asyncio.sleep(_FRAME_SECONDS)
+        finally:
+            refreshing.cancel()
+
+
+async def _refresh(service: Service, scene: Scene, regions: dict[str, Markup]) -> None:
+    """Apart from the frames, so that a large workspace cannot hold up the tokens."""
+    seen = None
+    while True:
+        began, state = time.monotonic(), scene.state
+        # An agent changes files only through calls and checks. Other runs work through children.
+        moment = state.seq if state.outcome or not state.awaited else began
+        if moment != seen:
+            try:
+                regions |= await slow_regions(service, state)
+                seen = moment
+            except UntildoneError as error:
+                regions["inside"] = macro("run_parts.html", "inside")("", str(error))
+        cost = time.monotonic() - began
+        await asyncio.sleep(max(_CLOCK_SECONDS / 2, cost * _REST_PER_WORK))
