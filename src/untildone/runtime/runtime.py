@@ -27,6 +27,7 @@ from untildone.runtime.handle import Handle
 from untildone.tools.pyfile import refuse_while_loading
 
 _CANCEL_PATIENCE_SECONDS = 15
+_WORKER_SECONDS = 2.5
 
 
 @dataclass(frozen=True)
@@ -112,13 +113,17 @@ class Runtime:
             await asyncio.sleep(0)  # a task that has not begun could not record its interruption
             drive.cancel()
             await asyncio.wait([drive])
+        local = self.dispatcher.local
         try:
-            async with asyncio.timeout(_CANCEL_PATIENCE_SECONDS):
+            async with asyncio.timeout(_CANCEL_PATIENCE_SECONDS if local else _WORKER_SECONDS):
                 while not (outcome := await self._try_to_cancel(run)):
                     await asyncio.sleep(0.1)
         except TimeoutError:
+            if not local:  # no worker has it, or one that does not respond and is now fenced off
+                await self.journal.request_cancel(run)
+                return await self.driver.abandon(run, INTERRUPTED)
             raise RunConflict(
-                f"Run {run} has not stopped yet. It will when its process or a worker responds."
+                f"Run {run} has not stopped yet. It will when its process responds."
             ) from None
         return outcome
 
@@ -210,9 +215,7 @@ class Runtime:
         except RunConflict:
             await self.journal.request_cancel(run)
             return None
-        if not await self.journal.cancelled([run]):
-            await self.journal.request_cancel(run)
-            await self.dispatcher.dispatch(state.started, elsewhere)  # it may be parked
+        await self.journal.request_cancel(run)
         return None
 
 
