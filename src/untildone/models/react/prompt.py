@@ -1,0 +1,104 @@
+"""A request with tools as one without: the format, the tools, and the earlier steps as text."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import structs
+
+from untildone.core.messages import (
+    AssistantMessage,
+    Message,
+    Request,
+    ToolMessage,
+    ToolSpec,
+    UserMessage,
+)
+from untildone.core.text import cut
+from untildone.models.react import keywords
+from untildone.models.react.examples import examples_for
+from untildone.models.react.grammar import written
+from untildone.models.react.listing import listing
+
+FORMAT = """\
+To use a tool, reply with these lines and stop. You will get an Observation.
+Thought: what to do next
+Action: the tool's name
+Action Input: its arguments as one JSON object
+
+When the task is done, or needs no tool, reply:
+Thought: why it is done
+Final Answer: your answer"""
+TOOLS = "Tools:\n{tools}\n\n"
+TASK = "Task: {task}"
+OBSERVATION = "Observation: {result}"
+REMINDER = "\n\nTask: {task}\nIs anything left to do?"
+EXAMPLES = (
+    "Examples of the format. They are no part of your task.\n\n{examples}\n\nEnd of examples."
+)
+LONGEST_REMINDER = 400
+
+
+def as_text_request(request: Request, *, staged: bool) -> Request:
+    """With `staged`, the examples are earlier turns of the chat, which a small model needs.
+
+    What is the same for every request comes first, and no later step changes an earlier turn, so
+    that a server's prompt cache holds.
+    """
+    examples = examples_for(request.tools)
+    shown = _with_tools(examples.tools, list(_turns(examples.messages)))
+    turns = list(_turns(request.messages))
+    system = [request.system, FORMAT]
+    if not staged:
+        system.append(EXAMPLES.format(examples="\n".join(turn.text for turn in shown)))
+        system.append(TOOLS.format(tools=listing(request.tools)).rstrip())
+    elif examples.tools == request.tools:
+        turns = shown + turns
+    else:
+        turns = shown + _with_tools(request.tools, turns)
+    system_text = "\n\n".join(filter(None, system))
+    return structs.replace(
+        request, system=system_text, messages=tuple(turns), tools=(), schema=None
+    )
+
+
+def _with_tools(tools: Sequence[ToolSpec], turns: list[Message]) -> list[Message]:
+    heading = TOOLS.format(tools=listing(tools))
+    return [UserMessage(heading + turn.text) for turn in turns[:1]] + turns[1:]
+
+
+def _turns(messages: Sequence[Message]) -> Iterator[Message]:
+    """The two sides take turns, since some chat templates refuse anything else."""
+    task, said = "", list[str]()
+    for message in messages:
+        if isinstance(message, AssistantMessage):
+            if said:
+                yield _user_turn(said)
+            said = []
+            yield AssistantMessage(_as_written(message))
+        elif isinstance(message, ToolMessage):
+            pictures = "\n(It has a picture, which cannot be shown here.)" if message.images else ""
+            result = OBSERVATION.format(result=(message.text.rstrip() or "(nothing)") + pictures)
+            said.append(result + REMINDER.format(task=task))
+        elif message.origin == "user":
+            task = cut(message.text, LONGEST_REMINDER)
+            said.append(TASK.format(task=message.content))
+        else:
+            said.append(message.content)
+    if said:
+        yield _user_turn(said)
+
+
+def _user_turn(said: list[str]) -> UserMessage:
+    return UserMessage("\n\n".join(said))
+
+
+def _as_written(message: AssistantMessage) -> str:
+    if not message.calls and not message.thought and keywords.AT_LINE_START.search(message.text):
+        return message.text  # a reply that could not be read, which the model should see as it was
+    thought = " ".join(filter(None, (message.thought, message.text if message.calls else "")))
+    lines = [f"Thought: {thought}"] if thought else []
+    for call in message.calls:
+        lines += [
+            f"Action: {call.name}",
+            f"Action Input: {call.malformed or written(call.arguments)}",
+        ]
+    return "\n".join(lines if message.calls else [*lines, f"Final Answer: {message.text}"])
