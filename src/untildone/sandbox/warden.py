@@ -1,0 +1,97 @@
+"""A script that runs a command under nono, or under no sandbox, and leaves no process behind.
+
+    warden.py POLICY PROGRAM...
+
+It ends the command once its own standard input closes, which even a kill -9 of its parent does.
+"""
+
+import contextlib
+import ctypes
+import json
+import os
+import signal
+import sys
+import threading
+from typing import Any, NoReturn
+
+_LINUX = sys.platform == "linux"
+_PR_SET_CHILD_SUBREAPER = 36
+_CAPABILITY_VERSION = 0x20080522
+_CAP_DAC_OVERRIDE = 1 << 1
+_CANNOT_START = 126
+
+
+def main() -> NoReturn:
+    if _LINUX:  # orphans then become our children, even after a setsid
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    if (child := os.fork()) == 0:
+        _become(json.loads(sys.argv[1]), sys.argv[2:])
+    threading.Thread(target=_end_with_input, args=(child,), daemon=True).start()
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    with contextlib.suppress(OSError):
+        os.killpg(child, signal.SIGKILL)
+    with contextlib.suppress(ChildProcessError):
+        while orphans := _children():
+            for orphan in orphans:
+                os.kill(orphan, signal.SIGKILL)
+            for orphan in orphans:
+                os.waitpid(orphan, 0)
+    os._exit(code if code >= 0 else 128 - code)
+
+
+def _become(policy: dict[str, Any] | None, program: list[str]) -> NoReturn:
+    try:
+        os.setsid()
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(ignored_by_python, signal.SIG_DFL)
+        if policy:
+            _confine(policy)
+        os.execv(program[0], program)
+    except BaseException as error:
+        print(f"The sandbox could not start the command: {error}", flush=True)
+    os._exit(_CANNOT_START)
+
+
+def _confine(policy: dict[str, Any]) -> None:
+    sys.path.append(policy["library"])
+    import nono_py
+
+    allowed = nono_py.CapabilitySet()
+    modes = {"read": nono_py.AccessMode.READ, "write": nono_py.AccessMode.READ_WRITE}
+    for kind, mode in modes.items():
+        for path in filter(os.path.exists, policy[kind]):
+            (allowed.allow_path if os.path.isdir(path) else allowed.allow_file)(path, mode)
+    for rule in policy["rules"]:
+        allowed.platform_rule(rule)
+    if not policy["network"]:
+        allowed.block_network()
+    if not _LINUX:
+        nono_py.apply(allowed)
+        return
+    nono_py.apply_seccomp(allowed)  # Landlock alone lets UDP through
+    if os.geteuid() == 0:  # with its other powers, root could read our keys from /proc
+        header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0)
+        kept = (ctypes.c_uint32 * 6)(_CAP_DAC_OVERRIDE, _CAP_DAC_OVERRIDE)
+        libc = ctypes.CDLL(None)
+        if libc.capset(header, kept) and libc.capset(header, (ctypes.c_uint32 * 6)()):
+            raise PermissionError("root's capabilities cannot be dropped")
+
+
+def _end_with_input(child: int) -> None:
+    os.read(0, 1)
+    with contextlib.suppress(OSError):
+        os.kill(child, signal.SIGKILL)
+
+
+def _children() -> list[int]:
+    found = []
+    for name in filter(str.isdigit, os.listdir("/proc") if _LINUX else ()):
+        with contextlib.suppress(OSError), open(f"/proc/{name}/stat", "rb") as file:
+            if file.read().rpartition(b")")[2].split()[1:2] == [b"%d" % os.getpid()]:
+                found.append(int(name))
+    return found
+
+
+if __name__ == "__main__":
+    main()
