@@ -1,0 +1,152 @@
+"""A world, from Python."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from msgspec import structs
+
+from untildone.agent import Agent
+from untildone.blueprint import ToolSource
+from untildone.checks import Until, as_checks
+from untildone.core.budget import Budget
+from untildone.core.events import Outcome
+from untildone.core.protocols import Model
+from untildone.core.state import RunState
+from untildone.evals.case import Case
+from untildone.runtime import Handle
+from untildone.runtime.runtime import Revival
+from untildone.runtime.waiting import outcome_of, run_blocking
+from untildone.world import planning, view
+from untildone.world.planning import File, Plan
+from untildone.world.results import Results
+from untildone.world.reviving import revive_with
+from untildone.world.society import Make
+
+
+class World:
+    """Agents that a model writes after a template, and that run in a sandbox.
+
+    Args:
+        model: A spec, or a model object, which is used at the temperature that it has.
+        tools: What the model may use in each `ctx.ask`.
+        template: A Python file with a class `Agent`. The default is an entrepreneur.
+        cases: `Case`s, or the path of a file of them, to score the agents on.
+        until: Checks that score each reply. The agents never see them.
+        make: "code" or "spec". With "auto" the embedded model fills in a spec, and any other
+            writes code, with the spec as its last resort.
+        max_agents: The whole population. The default is twice the planned one, or 10 more.
+        max_hops: How often a message may be passed on.
+        max_depth: How deep agents may create agents.
+        temperature: In place of 1.0 for the creator and 0.7 for its agents.
+    """
+
+    def __init__(
+        self,
+        model: str | Model | None = None,
+        tools: Iterable[ToolSource] = (),
+        *,
+        template: File | None = None,
+        cases: File | Iterable[Case] | None = None,
+        until: Until = (),
+        make: Make = "auto",
+        max_agents: int | None = None,
+        max_hops: int = 4,
+        max_depth: int = 2,
+        temperature: float | None = None,
+        creator_temperature: float | None = None,
+        base_url: str | None = None,
+        price: tuple[float, float] | None = None,
+        judge_model: str | Model | None = None,
+        workspace: File | None = None,
+        journal: File | None = None,
+    ) -> None:
+        self._agent: Agent = Agent(
+            model,
+            tools,
+            temperature=temperature,
+            base_url=base_url,
+            price=price,
+            judge_model=judge_model,
+            workspace=workspace,
+            journal=journal,
+        )
+        listed = isinstance(cases, Iterable) and not isinstance(cases, str)
+        self._cases: list[Case] = list(cases) if listed else []  # type: ignore[arg-type]
+        self._plan = Plan(
+            brief="",
+            template=template,
+            cases=self._cases if listed else cases,
+            until=as_checks(until),
+            make=make,
+            max_agents=max_agents,
+            max_hops=max_hops,
+            max_depth=max_depth,
+            creator_temperature=creator_temperature,
+            model_as_given=not (model is None or isinstance(model, str)),
+        )
+
+    async def run(
+        self,
+        brief: str,
+        *,
+        agents: int = 20,
+        generations: int = 1,
+        seed: int | None = None,
+        out: File | None = None,
+        budget: Budget | None = None,
+    ) -> Outcome[Results]:
+        """Make `agents` in each generation. With `out`, write the files and the report there."""
+        plan = replace(
+            self._plan, brief=brief, agents=agents, generations=generations, seed=seed, out=out
+        )
+        job = plan.job(self._agent._blueprint, budget)
+        return await self._outcome(await planning.start(self._agent._runtime, job))
+
+    def run_sync(
+        self,
+        brief: str,
+        *,
+        agents: int = 20,
+        generations: int = 1,
+        seed: int | None = None,
+        out: File | None = None,
+        budget: Budget | None = None,
+    ) -> Outcome[Results]:
+        return run_blocking(
+            self.run(
+                brief, agents=agents, generations=generations, seed=seed, out=out, budget=budget
+            )
+        )
+
+    async def resume(self, run: str, *, budget: Budget | None = None) -> Outcome[Results]:
+        runtime = self._agent._runtime
+        return await self._outcome(await runtime.resume(run, self._revive, budget=budget))
+
+    async def approve(
+        self, run: str, call: str | None = None, *, always: bool = False
+    ) -> Outcome[Results]:
+        """Let the tool call with this id from `outcome.pending` run, and go on."""
+        handle = await self._agent._runtime.decide(
+            run, self._revive, call, allow=True, always=always
+        )
+        return await self._outcome(handle)
+
+    async def deny(self, run: str, call: str | None = None, reason: str = "") -> Outcome[Results]:
+        handle = await self._agent._runtime.decide(
+            run, self._revive, call, allow=False, reason=reason
+        )
+        return await self._outcome(handle)
+
+    def _revive(self, state: RunState) -> Revival:
+        view.require_world(state)
+        known = (*self._plan.until, *(check for case in self._cases for check in case.until))
+        return revive_with(state, replace(self._agent._blueprint, checks=known), write_files=True)
+
+    async def _outcome(self, handle: Handle) -> Outcome[Results]:
+        runtime = self._agent._runtime
+        outcome = await outcome_of(runtime, handle)
+        results = await view.read_results(runtime.journal, handle.run)
+        if results.out:
+            view.write_files(Path(results.out), results)
+        return structs.replace(outcome, output=results)
