@@ -143,16 +143,26 @@ class Blueprint:
 
                 workspace = await stack.enter_async_context(open_workspace(run))
             opened: list[Tool] = []
+            built_in: list[Tool] = []
             for each in self.tools:
                 if isinstance(each, Tool):
                     opened.append(each)
                 else:
-                    opened += await stack.enter_async_context(each.open(run, workspace))
-            judge = self.judge or self.model
-            named = by_name(opened)
+                    members = await stack.enter_async_context(each.open(run, workspace))
+                    opened += members
+                    built_in += members if "set" in each.recipe else ()
             if not run.state.started.lineage:
                 _require_known(run.state.permissions.ask, opened)
-            worker = Worker(self.model, judge, self._system, named, checks, workspace, self.output)
+            worker = Worker(
+                self.model,
+                self.judge or self.model,
+                self._system,
+                by_name(opened),
+                checks,
+                workspace,
+                self.output,
+                frozenset(each.name for each in opened if each not in built_in),
+            )
             return await work(run, worker)
 
     @cached_property

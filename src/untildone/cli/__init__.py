@@ -3,28 +3,29 @@
 import os
 import sys
 
-from cyclopts import App, CycloptsError
+from cyclopts import App, CycloptsError, UnusedCliTokensError
 
 WRONG_COMMAND_LINE = 2
 
-# Each command is the function of its name in this module of the package.
+# Each command is the function of its name in this module of the package. The summaries stand
+# here so that listing them imports none.
 _COMMANDS = {
-    "run": "running",
-    "chat": "chat",
-    "resume": "running",
-    "approve": "running",
-    "deny": "running",
-    "cancel": "running",
-    "runs": "history",
-    "show": "history",
-    "delete": "history",
-    "diff": "changes",
-    "undo": "changes",
-    "world": "world",
-    "eval": "evals",
-    "graph": "graph",
-    "serve": "serve",
-    "worker": "worker",
+    "run": ("running", "Work on a task until its checks pass."),
+    "chat": ("chat", 'Talk with an agent, and change what "done" means as you go.'),
+    "resume": ("running", "Go on with a run after a crash, a limit or a question."),
+    "approve": ("running", "Let a waiting call run, and go on."),
+    "deny": ("running", "Refuse a waiting call, and go on."),
+    "cancel": ("running", "Interrupt a run, wherever it is running."),
+    "runs": ("history", "List runs, the newest first."),
+    "show": ("history", "Show what happened in a run."),
+    "delete": ("history", "Delete runs, with their children and snapshots."),
+    "diff": ("changes", "Show what a run changed in its workspace."),
+    "undo": ("changes", "Put back what a run changed."),
+    "world": ("world", "Have a creator write agents, which message each other."),
+    "eval": ("evals", "Measure an agent on a file of cases."),
+    "graph": ("graph", "Draw a workflow, or an agent's own loop."),
+    "serve": ("serve", "Serve the web page and the HTTP API."),
+    "worker": ("worker", "Work on a cluster's runs."),
 }
 
 
@@ -34,9 +35,7 @@ def _version() -> str:
     return version("untildone")
 
 
-def main() -> None:
-    from untildone.core.errors import RunNotFound, SetupError, UntildoneError
-
+def application() -> App:
     app = App(
         name="untildone",
         help='Give an agent a task and say what "done" means. It works until that holds.',
@@ -44,11 +43,19 @@ def main() -> None:
         version=_version,
         result_action="return_value",
     )
-    for place, (name, module) in enumerate(_COMMANDS.items()):
-        app.command(f"untildone.cli.{module}:{name}", name=name, sort_key=place)
+    for place, (name, (module, summary)) in enumerate(_COMMANDS.items()):
+        app.command(f"untildone.cli.{module}:{name}", name=name, help=summary, sort_key=place)
+    return app
+
+
+def main() -> None:
+    from untildone.core.errors import RunNotFound, SetupError, UntildoneError
+
     try:
-        code = app(exit_on_error=False, print_error=False) or 0
+        code = application()(exit_on_error=False, print_error=False) or 0
         sys.stdout.flush()
+    except UnusedCliTokensError as error:
+        code = _complain(f"{error} Put quotes round text that has spaces.", WRONG_COMMAND_LINE)
     except CycloptsError as error:
         code = _complain(f"{error} See --help.", WRONG_COMMAND_LINE)
     except UntildoneError as error:

@@ -88,9 +88,13 @@ def delete(
             old = await runtime.journal.runs(before=cutoff, limit=sys.maxsize)
             ended = (each for each in old if each.status not in ("running", "waiting"))
             doomed = [each.run for each in ended if each.updated < cutoff]
-        for run in dict.fromkeys(doomed):
-            forget(await runtime.delete(run))
-        return len(set(doomed))
+        deleted = []
+        try:
+            for run in dict.fromkeys(doomed):
+                deleted.append(await runtime.delete(run))
+        finally:
+            forget(*deleted)
+        return len(deleted)
 
     count = asyncio.run(remove())
     print(f"Deleted {count} run{'s' * (count != 1)}.")

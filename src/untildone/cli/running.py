@@ -2,9 +2,17 @@
 
 import sys
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from untildone.cli.options import AgentOptions, Criteria, Flag, JsonFlag, Limits, ModelOptions
+from untildone.cli.options import (
+    PROSE,
+    AgentOptions,
+    Criteria,
+    Flag,
+    JsonFlag,
+    Limits,
+    ModelOptions,
+)
 
 if TYPE_CHECKING:
     from untildone.cli.watching import Begin
@@ -13,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def run(
-    task: str,
+    task: Annotated[str, PROSE],
     /,
     *,
     criteria: Criteria | None = None,
@@ -53,7 +61,7 @@ def run(
 
 def resume(
     run: str,
-    message: str | None = None,
+    message: Annotated[str | None, PROSE] = None,
     /,
     *,
     models: ModelOptions | None = None,

@@ -61,6 +61,12 @@ class Workspace(Protocol):
     async def changes(self) -> Sequence[FileChange]:
         """What the run has changed so far, by any tool."""
 
+    def recording(self, *, required: bool = True) -> AbstractAsyncContextManager[object]:
+        """Count what changes meanwhile as the run's doing.
+
+        A workspace that is too large raises if this is `required`, and otherwise gets a caution.
+        """
+
     async def restore_protected(self) -> Sequence[str]:
         """Put protected files back as they were, and name those that had been changed."""
 

@@ -19,7 +19,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "CREATE INDEX children_by_root ON runs (root) WHERE parent IS NOT NULL",
         """CREATE TABLE events (
             run TEXT NOT NULL, seq INTEGER NOT NULL, body BLOB NOT NULL,
-            checksum INTEGER NOT NULL, PRIMARY KEY (run, seq)) WITHOUT ROWID""",
+            checksum INTEGER NOT NULL, PRIMARY KEY (run, seq))""",
         """CREATE TABLE holds (
             against TEXT NOT NULL, id TEXT NOT NULL, run TEXT NOT NULL, steps INTEGER NOT NULL,
             tokens INTEGER NOT NULL, usd REAL NOT NULL, expires REAL NOT NULL,

@@ -30,11 +30,13 @@ async def call_tools(run: Run, worker: Worker, calls: Sequence[ToolCall]) -> Non
 
     # One character a token leaves most of a small context for everything else.
     longest = min(LONGEST_RESULT, worker.model.context or LONGEST_RESULT)
-    batch = list(itertools.takewhile(may_overlap, calls[:CONCURRENT_CALLS]))
-    if len(batch) > 1:
-        await together(call_tool(run, worker.tools, call, longest) for call in batch)
-    else:
-        await call_tool(run, worker.tools, calls[0], longest)
+    batch = list(itertools.takewhile(may_overlap, calls[:CONCURRENT_CALLS])) or calls[:1]
+    foreign = any(call.name in worker.foreign_tools for call in batch)
+    async with worker.recording(foreign, required=False):
+        if len(batch) > 1:
+            await together(call_tool(run, worker.tools, call, longest) for call in batch)
+        else:
+            await call_tool(run, worker.tools, batch[0], longest)
 
 
 async def call_tool(

@@ -61,8 +61,10 @@ async def run_checks(run: Run, worker: Worker, attempt: Attempt) -> list[ev.Chec
     def made_by(by: str) -> list[tuple[int, Check]]:
         return [(place, check) for place, check in enumerate(worker.checks) if check.by == by]
 
-    for place, check in made_by("program"):
-        await keep(place, await check.check(attempt))
+    commands = any(check.spec.kind == "command" for check in worker.checks)
+    async with worker.recording(commands, required=True):
+        for place, check in made_by("program"):
+            await keep(place, await check.check(attempt))
     if worker.workspace and results:
         # A command runs the worker's code, which could have rewritten the tests meanwhile.
         if changed := await worker.workspace.restore_protected():

@@ -1,6 +1,7 @@
 """The live things that the loop works with."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -20,3 +21,9 @@ class Worker:
     checks: Sequence[Check]
     workspace: Workspace | None = None
     output: "OutputType | None" = None
+    foreign_tools: frozenset[str] = frozenset()  # those that do not record their own changes
+
+    def recording(self, needed: bool, *, required: bool) -> AbstractAsyncContextManager[object]:
+        if self.workspace and needed:
+            return self.workspace.recording(required=required)
+        return nullcontext()
