@@ -1,5 +1,7 @@
 """Chat completions: `compatible:`, the presets and the embedded model."""
 
+from itertools import pairwise
+
 from untildone.core.messages import (
     AssistantMessage,
     Json,
@@ -18,22 +20,14 @@ from untildone.models.encoding import (
     data_url,
     encode,
     encoded,
+    name_of,
     own,
 )
-from untildone.models.faults import Fault
 from untildone.models.providers import kind_of
 from untildone.models.schemas import openai_format, with_schema_note
 from untildone.models.wire import WireModel
 
-# The words by which a server's refusal points at each feature.
-_DISPENSABLE = {
-    "stream_options": ("stream_options", "include_usage"),
-    "response_format": ("response_format", "json_schema"),
-    "max_tokens": ("max_completion_tokens",),
-    "temperature": ("temperature",),
-    "stop": ("stop",),
-    "images": ("image", "images", "image_url", "multimodal", "vision"),
-}
+_BRIDGE = encode({"role": "assistant", "content": "I see."})
 _NO_IMAGES = "\n[The result has an image, which this model cannot be shown.]"
 # Gemini 3 refuses a past call without a signature, and documents this one for others' calls.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -42,21 +36,31 @@ _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}
 class ChatModel(WireModel):
     path = "/chat/completions"
     draft = ChatDraft
+    dispensable = {
+        "usage reports": "stream_options|include_usage",
+        "structured output": "response_format|json_schema",
+        "max_tokens": "max_completion_tokens",
+        "temperature": "temperature",
+        "stop sequences": r"\bstop\b",
+        "images": r"\bimage(s|_url)?\b|multimodal|\bvision\b",
+        "earlier reasoning": r"reasoning(_content|_details)?\b.*(unsupported|not permitted)",
+        "two turns in a row": "roles must alternate|unexpected role 'user' after",
+    }
 
     def headers(self, key: str) -> dict[str, str]:
         return {"Authorization": f"Bearer {key}"} if key else {}
 
-    def dispensable(self, fault: Fault) -> set[str]:
-        return {name for name, words in _DISPENSABLE.items() if any(map(fault.names, words))}
-
     def fields(self, request: Request, stop: list[str] | None) -> Json:
         system, schema = request.system, request.schema
         # On most servers a response format binds every reply, so no tool could be called.
-        enforced = not request.tools and "response_format" not in self.refused
+        enforced = not request.tools and self.has("structured output")
         if schema and (not enforced or request.purpose == "work"):
             system = with_schema_note(system, schema)
+        caching = request.purpose == "work" and self.settings.spec.startswith(
+            "openrouter:anthropic/"
+        )
         opening = encode({"role": "system", "content": system}) if system else b""
-        limit = "max_completion_tokens" if "max_tokens" in self.refused else "max_tokens"
+        limit = "max_tokens" if self.has("max_tokens") else "max_completion_tokens"
         return {
             "model": self.name,
             "messages": array([opening, *self._messages(request.messages)]),
@@ -65,32 +69,30 @@ class ChatModel(WireModel):
             "temperature": self.temperature(request),
             limit: self.max_output(request),
             "reasoning_effort": self.settings.reasoning_effort,
-            "stop": None if "stop" in self.refused else stop,
+            "stop": stop if self.has("stop sequences") else None,
             "stream": True,
-            "stream_options": None if "stream_options" in self.refused else {"include_usage": True},
-            "cache_control": {"type": "ephemeral"} if self._caches_on_request else None,
+            "stream_options": {"include_usage": True} if self.has("usage reports") else None,
+            "cache_control": {"type": "ephemeral"} if caching else None,
         }
 
     def temperature(self, request: Request) -> float | None:
-        if "temperature" in self.refused:
-            return self.settings.temperature
-        if request.variation and self.settings.temperature is None:
+        if request.variation and self.settings.temperature is None and self.has("temperature"):
             return 1.0  # the server's own may be as low as 0
         return super().temperature(request)
 
-    @property
-    def _caches_on_request(self) -> bool:
-        return self.settings.spec.startswith("openrouter:anthropic/")
-
     def _messages(self, messages: tuple[Message, ...]) -> list[bytes]:
-        blind = "images" in self.refused
-        items = encoded(messages, f"chat {blind} {self.settings.spec}", self._message)
+        items = encoded(messages, self.dialect, self._message)
+        alternating = kind_of(self.settings.spec) == "mistral" or not self.has("two turns in a row")
+        bridge = b"," + _BRIDGE if alternating else b""
         pictured = [(n, m) for n, m in enumerate(messages) if type(m) is ToolMessage and m.images]
         # Only a user's message can hold an image, and none may stand between a step's results.
-        for number, result in () if blind else pictured:
+        for number, result in pictured if self.has("images") else ():
             while number + 1 < len(messages) and isinstance(messages[number + 1], ToolMessage):
                 number += 1
-            items[number] += b"," + encoded([result], "chat images", _images)[0]
+            items[number] += bridge + b"," + encoded([result], "chat images", _images)[0]
+        for number, (message, following) in enumerate(pairwise(messages if alternating else ())):
+            if isinstance(following, UserMessage) and not isinstance(message, AssistantMessage):
+                items[number] += bridge
         return items
 
     def _message(self, message: Message) -> list[Json]:
@@ -98,7 +100,7 @@ class ChatModel(WireModel):
             return [{"role": "user", "content": message.content}]
         if isinstance(message, AssistantMessage):
             return [self._assistant(message)]
-        text = message.text + (_NO_IMAGES if message.images and "images" in self.refused else "")
+        text = message.text + (_NO_IMAGES if message.images and not self.has("images") else "")
         id = call_id(message.call, self.provider.call_ids)
         return [{"role": "tool", "tool_call_id": id, "content": text}]
 
@@ -108,7 +110,7 @@ class ChatModel(WireModel):
             item["tool_calls"] = [
                 self._call(call, call is message.calls[0]) for call in message.calls
             ]
-        kept = own(message.extra, self.settings.spec)
+        kept = own(message.extra, self.settings.spec) if self.has("earlier reasoning") else {}
         if "reasoning_details" in kept:
             item["reasoning_details"] = kept["reasoning_details"]
         elif kept.get("thought_in") == "content":
@@ -124,7 +126,7 @@ class ChatModel(WireModel):
         item = {
             "id": call_id(call.id, self.provider.call_ids),
             "type": "function",
-            "function": {"name": call.name or "unnamed", "arguments": arguments_of(call)},
+            "function": {"name": name_of(call), "arguments": arguments_of(call)},
         }
         if kept := own(call.extra, self.settings.spec):
             item["extra_content"] = kept["extra_content"]

@@ -32,7 +32,7 @@ def connect(settings: ModelSettings) -> Model:
     if settings.protocol == "react":
         from untildone.models.react import ReAct
 
-        return ReAct(native)
+        return ReAct(native, steering="stop")
     from untildone.models.fallback import NativeOrReAct
 
     return native if settings.protocol == "native" else NativeOrReAct(native)
@@ -45,10 +45,9 @@ def connect_judge(worker: ModelSettings, spec: str | None, base_url: str | None)
         return connect(ModelSettings(spec, base_url))
     if base_url and urlsplit(base_url)[:2] != urlsplit(worker.base_url or "")[:2]:
         # Two `compatible:` servers may belong to two providers.
-        apart = {"judge_key": True} if kind_of(spec) == "compatible" else {}
-        apart = apart if "judge_key" in ModelSettings.__struct_fields__ else {}
+        apart = kind_of(spec) == "compatible"
         price = worker.price if spec == worker.spec else None
-        return connect(ModelSettings(spec, base_url, price=price, **apart))
+        return connect(ModelSettings(spec, base_url, price=price, judge_key=apart))
     same = worker if spec == worker.spec else ModelSettings(spec, concurrency=worker.concurrency)
     return connect(structs.replace(same, base_url=base_url or worker.base_url))
 
@@ -65,9 +64,9 @@ def exact_request(
         return dict(msgspec.to_builtins(request))
     native = _wire_model(settings, "")
     if protocol == "react":
-        from untildone.models.react import ReAct
+        from untildone.models.react import rewritten
 
-        return ReAct(native).body(request)
+        return native.body(*rewritten(request, "stop"))
     return native.body(request)
 
 

@@ -31,10 +31,10 @@ def encoded(
     """For each part, its items with commas between. They are kept on the part, and go with it."""
 
     def first_time(part: _Part) -> bytes:
-        items = getattr(part, "__dict__", {})[dialect] = encode(render(part))[1:-1]
+        items = vars(part)[dialect] = encode(render(part))[1:-1]
         return items
 
-    return [getattr(part, "__dict__", {}).get(dialect) or first_time(part) for part in parts]
+    return [vars(part).get(dialect) or first_time(part) for part in parts]
 
 
 def array(items: Iterable[bytes]) -> msgspec.Raw:
@@ -61,6 +61,11 @@ def own(extra: Json | None, spec: str) -> Json:
 def call_id(id: str, pattern: str) -> str:
     """The id, or a stand-in when it is another provider's and this one would refuse it."""
     return id if re.fullmatch(pattern, id) else digest(id)[:9]
+
+
+def name_of(call: ToolCall) -> str:
+    """A name that a model made up must not get every later request refused."""
+    return re.sub(r"[^a-zA-Z0-9_-]", "_", call.name)[:64] or "unnamed"
 
 
 def arguments_of(call: ToolCall) -> str:

@@ -32,5 +32,5 @@ class NativeOrReAct:
                 from untildone.models.react import ReAct
 
                 emit(Progress(f"{self.settings.spec} has no native tool calls, so it uses ReAct."))
-                self._react = ReAct(self._native)
+                self._react = ReAct(self._native, steering="stop")
         return await self._react.reply(request, emit)

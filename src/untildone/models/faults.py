@@ -107,7 +107,13 @@ class Fault(Exception):
             return "not_found"
         return "passing" if status in (None, 408) or (status or 0) >= 500 else "refused"
 
-    def names(self, field: str) -> bool:
-        """Whether the server refuses the request over this field."""
-        named = re.search(rf"\b{re.escape(field)}\b", f"{self.code} {self}")
-        return self.status in (400, 422) and named is not None
+    @property
+    def told(self) -> str:
+        said = str(self).removesuffix(".")
+        return f"The server said ({self.status}): {said}." if self.status else f"{said}."
+
+    def blames(self, words: str) -> bool:
+        """Whether the server refuses the request, in words that match this pattern."""
+        # llama.cpp answers 500 when a chat template refuses a request.
+        refused = self.status in (400, 404, 422, 500) and self.kind not in ("overflow", "no_tools")
+        return refused and re.search(words, f"{self.code} {self}", re.IGNORECASE) is not None

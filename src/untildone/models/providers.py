@@ -113,7 +113,7 @@ def address_of(settings: ModelSettings) -> str:
 
 
 def key_variables(settings: ModelSettings) -> tuple[str, ...]:
-    if getattr(settings, "judge_key", False):
+    if settings.judge_key:
         return (JUDGE_KEY,)
     return PROVIDERS.get(kind_of(settings.spec), PROVIDERS["compatible"]).keys
 

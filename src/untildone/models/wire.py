@@ -15,13 +15,13 @@ from msgspec import structs
 from untildone.core import secrets
 from untildone.core.budget import Usage
 from untildone.core.errors import ContextOverflow, ModelError, SetupError
-from untildone.core.events import Voided
+from untildone.core.events import Progress, Voided
 from untildone.core.messages import AssistantMessage, Json, ModelSettings, Reply, Request
 from untildone.core.protocols import Emit
 from untildone.models.draft import Draft
-from untildone.models.encoding import encode, merged
+from untildone.models.encoding import encode, merged, own
 from untildone.models.faults import Fault, NoTools
-from untildone.models.prices import Prices
+from untildone.models.prices import cost_of
 from untildone.models.providers import PROVIDERS, key_variables, kind_of
 
 if TYPE_CHECKING:
@@ -38,6 +38,8 @@ _WARMER = 0.3
 class WireModel(ABC):
     path: ClassVar[str]
     draft: ClassVar[type[Draft]]
+    # What a request can do without, each with the words by which a server refuses it.
+    dispensable: ClassVar[dict[str, str]]
 
     def __init__(
         self, settings: ModelSettings, url: str, key: str = "", *, stall: float | None = None
@@ -49,10 +51,9 @@ class WireModel(ABC):
         self.name = settings.spec.partition(":")[2] or settings.spec
         self.url = parts._replace(path=path).geturl()
         self.provider = PROVIDERS.get(kind_of(settings.spec), PROVIDERS["compatible"])
-        self.refused: set[str] = set()  # features that this server turned out not to have
+        self._refused: frozenset[str] = frozenset()
         self._key = key
         self._stall = stall or _stall_seconds()
-        self._prices = Prices(settings, url)
         self._has_answered = False
 
     @abstractmethod
@@ -62,53 +63,67 @@ class WireModel(ABC):
     def fields(self, request: Request, stop: list[str] | None) -> Json:
         """The body, in which a null stands for a field that is left out."""
 
-    @abstractmethod
-    def dispensable(self, fault: Fault) -> set[str]:
-        """The features that the fault blames, of those that a request can do without."""
-
     @property
     def context(self) -> int | None:
-        return self.settings.context or self._prices.context
+        return self.settings.context
 
     def cost(self, usage: Usage) -> float | None:
-        return self._prices.cost(usage)
+        return cost_of(self.settings, usage)
 
     def body(self, request: Request, extra: Json | None = None) -> Json:
         return msgspec.json.decode(self._encoded(request, extra), type=Json)
 
     async def reply(self, request: Request, emit: Emit, extra: Json | None = None) -> Reply:
-        spent: Usage | None = None
+        spent: Usage | None = None  # with the tries that failed, as far as the server reports it
         failures = 0
         while True:
-            body, draft = (
-                self._encoded(request, extra),
-                self.draft(self.settings.spec, request, emit),
-            )
+            body = self._encoded(request, extra)
+            draft = self.draft(self.settings.spec, request, emit)
             try:
                 await self._endpoint.stream(body, draft)
                 reply = draft.reply()
+                break
             except Fault as fault:
                 self._has_answered |= fault.kind != "unreachable"
-                if fault.kind != "bad_reply":
-                    spent = self._with_usage_of(draft, spent)
-                    if fault.kind == "refused":
-                        self.refused |= self.dispensable(fault)
-                        if self._encoded(request, extra) != body:
-                            continue
-                    failures += 1
-                    pause = self._pause(fault, failures)
-                    emit(Voided(f"{_with_status(fault)} Trying again in {pause:.1f} s."))
-                    await asyncio.sleep(pause)
+                if fault.kind == "bad_reply":
+                    reply = Reply(AssistantMessage(), problem=f"Your reply was rejected: {fault}")
+                    break
+                spent = self._with_usage_of(draft, spent)
+                if feature := self._give_up(fault, request, extra, body):
+                    emit(Progress(f"{self.settings.spec} goes on without {feature}. {fault.told}"))
                     continue
-                reply = Reply(AssistantMessage(), problem=f"Your reply was rejected: {fault}")
-            self._has_answered = True
-            usage = self._with_usage_of(draft, spent) if draft.usage else None
-            return structs.replace(reply, usage=usage)
+                failures += 1
+                pause = self._pause(fault, failures)
+                emit(Voided(f"{fault.told} Trying again in {pause:.1f} s."))
+            await asyncio.sleep(pause)
+        self._has_answered = True
+        usage = self._with_usage_of(draft, spent) if draft.usage else None
+        return structs.replace(reply, usage=usage)
+
+    def has(self, feature: str) -> bool:
+        return feature not in self._refused
+
+    @property
+    def dialect(self) -> str:
+        """Names all that a message's encoding depends on."""
+        return " ".join((self.settings.spec, *sorted(self._refused)))
+
+    def as_received(
+        self, message: AssistantMessage, name: str, call_type: str, calls: list[Json]
+    ) -> list[Json] | None:
+        """The parts of a reply in their order, reasoning included, with `calls` in their places."""
+        parts = own(message.extra, self.settings.spec).get(name)
+        if not parts or not self.has("earlier reasoning"):
+            return None
+        if sum(part["type"] == call_type for part in parts) != len(calls):
+            return None
+        unplaced = iter(calls)
+        return [part | next(unplaced) if part["type"] == call_type else part for part in parts]
 
     def temperature(self, request: Request) -> float | None:
         chosen = self.settings.temperature
-        if not request.variation or chosen is None:
-            return chosen
+        if chosen is None or not self.has("temperature"):
+            return None
         return max(chosen, min(round(chosen + _WARMER * request.variation, 2), 1.0))
 
     def max_output(self, request: Request) -> int | None:
@@ -119,6 +134,16 @@ class WireModel(ABC):
         fields = self.fields(request, more.pop("stop", None))
         body = {name: value for name, value in fields.items() if value is not None}
         return encode(merged(merged(body, self.settings.extra_body), more))
+
+    def _give_up(self, fault: Fault, request: Request, extra: Json | None, sent: bytes) -> str:
+        """Do without what the fault blames from now on, and name it, if the request had any."""
+        blamed = [name for name, words in self.dispensable.items() if fault.blames(words)]
+        for feature in blamed:
+            before, self._refused = self._refused, self._refused | {feature}
+            if self._encoded(request, extra) != sent:
+                return feature
+            self._refused = before
+        return ""
 
     @cached_property
     def _endpoint(self) -> "Endpoint":
@@ -155,7 +180,7 @@ class WireModel(ABC):
         return jitter * FIRST_PAUSE * 2.0 ** (failures - 1)
 
     def _error(self, fault: Fault, failures: int) -> ModelError:
-        spec, url, said = self.settings.spec, self.url.partition("?")[0], _with_status(fault)
+        spec, url, said = self.settings.spec, self.url.partition("?")[0], fault.told
         variable = key_variables(self.settings)[0]
         match fault.kind:
             case "overflow":
@@ -181,11 +206,6 @@ class WireModel(ABC):
             case "passing":
                 return ModelError(f"{spec} failed {failures} times. Resume the run later. {said}")
         return ModelError(f"{url} refused the request for {self.name}. {said}")
-
-
-def _with_status(fault: Fault) -> str:
-    said = str(fault).removesuffix(".")
-    return f"The server said ({fault.status}): {said}." if fault.status else f"{said}."
 
 
 def _stall_seconds() -> float:
