@@ -194,8 +194,13 @@ def _watch_again(runtime: "Runtime", run: str, begin: "Begin", revive: "Revive",
     async def kind() -> str:
         return (await runtime.journal.summary(await runtime.journal.find(run))).kind
 
-    if asyncio.run(kind()) == "eval":
-        from untildone.cli.eval_progress import watch_eval
+    match asyncio.run(kind()):
+        case "eval":
+            from untildone.cli.eval_progress import watch_eval
 
-        return watch_eval(runtime, begin, revive, json=json)
+            return watch_eval(runtime, begin, revive, json=json)
+        case "world":
+            from untildone.cli.world_progress import watch_world
+
+            return watch_world(runtime, begin, revive, json=json)
     return exit_code(watch(runtime, begin, revive, json=json))

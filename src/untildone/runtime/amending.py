@@ -23,7 +23,7 @@ def message_event(state: RunState, message: str) -> ev.Event:
     for pending in state.outcome.pending if state.outcome else ():
         if pending.reason == "question":
             return ev.Answered(pending.id, message)
-    if state.started.kind != "agent":
+    if state.started.kind not in ("agent", "world.agent"):
         raise RunConflict(f"Run {state.run} has asked no question. Resume it without a message.")
     return ev.UserSaid(message)
 
