@@ -1,0 +1,36 @@
+"""A to-do list that the worker keeps, and the front ends show."""
+
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from untildone.core.events import Noted
+from untildone.core.protocols import Workspace
+from untildone.core.run import Run
+from untildone.core.tool import Tool, ToolContext, tool
+
+NEEDS_WORKSPACE = False
+
+
+class Item(BaseModel, extra="forbid", str_strip_whitespace=True):
+    text: Annotated[str, Field(min_length=1, max_length=300)]
+    status: Literal["todo", "doing", "done"] = "todo"
+
+
+@tool(safe_to_repeat=True)
+async def update_plan(
+    items: Annotated[list[Item], Field(max_length=50)], context: ToolContext
+) -> str:
+    """Keep a to-do list for a task of several steps. Give the whole list each time."""
+    await context._run.record(Noted("plan", "items", [item.model_dump() for item in items]))
+    left = [item for item in items if item.status != "done"]
+    summary = f"The plan has {len(items) - len(left)} of {len(items)} items done."
+    return f"{summary} Next: {left[0].text}" if left else summary
+
+
+@contextlib.asynccontextmanager
+async def open_tools(run: Run, workspace: Workspace | None) -> AsyncIterator[Sequence[Tool]]:
+    yield [replace(update_plan, exclusive=True)]

@@ -1,0 +1,1 @@
+from tests.support.site import lookups, private_site, site  # noqa: F401
