@@ -33,6 +33,11 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def ending_with_us(number):
     """For `preexec_fn`. A test process that is killed runs no clean-up of its own."""
     if sys.platform != "linux":

@@ -1,0 +1,1 @@
+"""A worker process: what it offers, and how Temporal hands it runs."""
