@@ -38,24 +38,27 @@ def diff(run: str, /, *, names: Flag = False) -> int:
     return 0
 
 
-def undo(run: str, /, *, force: Flag = False) -> int:
+def undo(run: str, /, *, skip: Flag = False, force: Flag = False) -> int:
     """Put back the files that a run changed.
 
     Args:
         run: Its id, or a unique start of it.
-        force: Also overwrite what you have changed since.
+        skip: Leave the files that you have changed since, and undo the rest.
+        force: Overwrite them instead.
     """
     from untildone import workspace
     from untildone.cli.terminal import plain
-    from untildone.core.errors import RunConflict
+    from untildone.core.errors import RunConflict, SetupError
 
+    if skip and force:
+        raise SetupError("Pass --skip or --force, not both.")
     runtime, state = _find(run)
     if state.run != state.root:
         raise RunConflict(
             f"Run {state.run} shares its changes with its parent. Use: untildone undo {state.root}"
         )
     with runtime.dispatcher.lock(state.root):
-        restored = workspace.undo(state, force=force)
+        restored = workspace.undo(state, "overwrite" if force else "skip" if skip else "refuse")
     for path in restored:
         print(f"Undid the change to {plain(path)}")
     if not restored:

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from untildone.sandbox.grants import Grants
 
-SCRATCH = "/tmp"
 # Each mount costs time. Protected files past these are put back afterwards instead.
 _MOST_PROTECTED = 300
 _APART = ["--unshare-ipc", "--unshare-pid", "--unshare-uts", "--die-with-parent", "--new-session"]
@@ -19,27 +18,30 @@ def works() -> bool:
     return bool(_launcher())
 
 
-def command_line(grants: Grants, scratch: str, program: list[str]) -> list[str]:
-    line = [*_launcher(), *([] if grants.network else ["--unshare-net"])]
-    line += ["--proc", "/proc", "--dev", "/dev", "--bind", scratch, SCRATCH]
-    for path in _outermost(p for p in grants.readable if not _below(p, grants.writable)):
-        line += ["--ro-bind-try", str(path), str(path)]
-    mounts = dict.fromkeys(grants.writable, "--bind")
+def command_line(grants: Grants, scratch: Path, program: list[str]) -> list[str]:
+    (scratch / "tmp").mkdir()
+    mounts = {
+        Path("/proc"): ["--proc"],
+        Path("/dev"): ["--dev"],
+        Path("/tmp"): ["--bind", str(scratch / "tmp")],
+        scratch: ["--bind", str(scratch)],
+    }
+    fixed = _outermost([*grants.frozen, *grants.protected[:_MOST_PROTECTED]])
     # A mount point cannot be renamed, so nothing frozen can be moved away with its folder.
-    for path in (*grants.frozen, *grants.private):
-        mounts |= {above: "--bind" for above in path.parents if _below(above, grants.writable)}
-    fixed = [*grants.frozen, *grants.protected[:_MOST_PROTECTED]]
-    mounts = {path: how for path, how in mounts.items() if not _below(path, fixed)}
-    mounts |= dict.fromkeys(_outermost(fixed), "--ro-bind-try")
+    above = {folder for path in (*grants.frozen, *grants.private) for folder in path.parents}
+    for path in _outermost(p for p in grants.readable if not _below(p, grants.writable)):
+        mounts[path] = ["--ro-bind-try", str(path)]
+    for path in (*grants.writable, *above):
+        if _below(path, grants.writable) and not _below(path, fixed):
+            mounts[path] = ["--bind", str(path)]
+    mounts |= {path: ["--ro-bind-try", str(path)] for path in fixed}
+    hidden = _outermost(grants.private)
+    mounts |= {path: ["--tmpfs"] if path.is_dir() else ["--ro-bind", os.devnull] for path in hidden}
+    line = [*_launcher(), *([] if grants.network else ["--unshare-net"])]
     for path, how in sorted(mounts.items()):
-        line += [how, str(path), str(path)]
-    for path in _outermost(grants.private):
-        if path.is_dir():
-            line += ["--tmpfs", str(path), "--remount-ro", str(path)]
-        else:
-            line += ["--ro-bind", os.devnull, str(path)]
-    if Path("/") not in grants.writable:
-        line += ["--remount-ro", "/"]
+        line += [*how, str(path)]
+    for path in (*filter(Path.is_dir, hidden), *({Path("/")} - mounts.keys())):
+        line += ["--remount-ro", str(path)]
     return [*line, "--chdir", str(grants.root), "--", *program]
 
 

@@ -1,6 +1,8 @@
 """Finding a sandbox that works on this machine."""
 
+import logging
 import os
+from functools import cache
 from typing import Literal, TypeAlias
 
 from untildone.core.errors import SetupError
@@ -13,6 +15,17 @@ UNCONFINED = "There is no sandbox, so a command can read and change all that you
 
 def chosen_sandbox() -> Sandbox:
     """The one that UNTILDONE_SANDBOX names, or else the best that works. The first call blocks."""
+    if (sandbox := _choose()) == "none":
+        _warn_once()
+    return sandbox
+
+
+@cache
+def _warn_once() -> None:
+    logging.getLogger("untildone").warning("%s On Linux, install bubblewrap.", UNCONFINED)
+
+
+def _choose() -> Sandbox:
     match os.environ.get("UNTILDONE_SANDBOX", "").strip().lower():
         case "":
             return "bubblewrap" if bubblewrap.works() else "nono" if nono.works() else "none"

@@ -32,6 +32,10 @@ class Guard:
             paths += [path for path in grants.frozen if path not in installed]
         if not (rules.root / ".git").exists() or (rules.root / ".git").is_symlink():
             paths.append(rules.root / ".git")
+        # SQLite would play a planted rollback file into the journal.
+        paths += [
+            path for path in rules.private if path.name.endswith("-journal") and not path.exists()
+        ]
         self._paths = sorted(set(rules.inside(paths)))
         self._pin = Pin(
             self._store,

@@ -7,12 +7,14 @@ import shutil
 import signal
 import tempfile
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
 
 from untildone.core.errors import SetupError
 from untildone.core.permissions import Permissions
 from untildone.sandbox import bubblewrap, nono, toolchain
-from untildone.sandbox.choosing import chosen_sandbox
-from untildone.sandbox.grants import grants_for
+from untildone.sandbox.choosing import Sandbox, chosen_sandbox
+from untildone.sandbox.grants import Grants, grants_for
 from untildone.sandbox.guarding import Guard
 from untildone.workspace.finishing import finished
 from untildone.workspace.rules import Rules
@@ -40,28 +42,38 @@ async def run_command(command: str, permissions: Permissions, *, timeout: float)
         return Ran(2, f"A command is at most {LONGEST_COMMAND:,} bytes, and holds no NUL.")
     shell = shutil.which("bash", path=os.defpath) or "/bin/sh"
     program = [shell, "-c", _LIMITED, shell, str(_megabytes() * 1024), command]
-    scratch = tempfile.TemporaryDirectory(prefix="untildone-", ignore_cleanup_errors=True)
-
-    def prepare() -> tuple[list[str], str, Guard]:
-        sandbox, rules = chosen_sandbox(), Rules(permissions)
-        grants = grants_for(permissions, rules)
-        guard = Guard(rules, grants, defends=sandbox == "bubblewrap")
-        if sandbox == "bubblewrap":
-            return bubblewrap.command_line(grants, scratch.name, program), bubblewrap.SCRATCH, guard
-        if sandbox == "nono":
-            return nono.command_line(grants, scratch.name, program), scratch.name, guard
-        return nono.watched(program), scratch.name, guard
-
-    try:
-        line, home, guard = await finished(prepare)
+    folder = tempfile.TemporaryDirectory(prefix="untildone-", ignore_cleanup_errors=True)
+    with folder:
+        scratch = Path(folder.name).resolve()
+        plan = await finished(
+            lambda: _plan(program, permissions, scratch), lambda unused: unused.guard.finish()
+        )
         try:
-            environment = toolchain.environment(permissions, home)
-            ran = await _run(line, permissions.workspace, environment, timeout)
+            ran = await _run(plan, toolchain.environment(permissions, str(scratch)), timeout)
         finally:
-            restored = await finished(guard.finish)
-    finally:
-        await finished(scratch.cleanup)
-    return replace(ran, restored=tuple(restored))
+            restored = await finished(plan.guard.finish)
+            await finished(folder.cleanup)  # off the event loop, as it may hold much
+    hint = nono.hint(plan.grants, ran.output) if plan.sandbox == "nono" else ""
+    return replace(ran, output=ran.output + hint, restored=tuple(restored))
+
+
+class _Plan(NamedTuple):
+    sandbox: Sandbox
+    grants: Grants
+    line: list[str]
+    guard: Guard
+
+
+def _plan(program: list[str], permissions: Permissions, scratch: Path) -> _Plan:
+    sandbox, rules = chosen_sandbox(), Rules(permissions)
+    grants = grants_for(permissions, rules)
+    if sandbox == "bubblewrap":
+        line = bubblewrap.command_line(grants, scratch, program)
+    elif sandbox == "nono":
+        line = nono.command_line(grants, scratch, program)
+    else:
+        line = nono.watched(program)
+    return _Plan(sandbox, grants, line, Guard(rules, grants, defends=sandbox == "bubblewrap"))
 
 
 class _Output(asyncio.SubprocessProtocol):
@@ -100,16 +112,14 @@ class _Output(asyncio.SubprocessProtocol):
         return text + flooded if self._size > MOST_OUTPUT else text
 
 
-async def _run(
-    line: list[str], folder: str | None, environment: dict[str, str], timeout: float
-) -> Ran:
-    has_warden = line[0] == nono.watched([])[0]
+async def _run(plan: _Plan, environment: dict[str, str], timeout: float) -> Ran:
+    has_warden = plan.sandbox != "bubblewrap"
     process, output = await asyncio.get_running_loop().subprocess_exec(
         _Output,
-        *line,
+        *plan.line,
         stdin=asyncio.subprocess.PIPE if has_warden else asyncio.subprocess.DEVNULL,
         stderr=asyncio.subprocess.STDOUT,
-        cwd=folder,
+        cwd=plan.grants.root,
         env=environment,
         start_new_session=True,
     )

@@ -27,7 +27,7 @@ _SETTINGS = """
 # Of the folder above a `bin`. Others there, such as ~/.cargo/credentials.toml, stay out of reach.
 _PARTS = """
     bin sbin lib lib64 libexec include share pyvenv.cfg conda-meta ssl x86_64-* aarch64-*
-    shims plugins pyenv.d rbenv.d version versions installs registry conf jmods release
+    shims plugins pyenv.d rbenv.d version versions installs registry
 """
 _VARIABLES = """
     LANG LANGUAGE TZ USER LOGNAME LD_LIBRARY_PATH VIRTUAL_ENV CONDA_PREFIX PYENV_ROOT PYENV_VERSION
@@ -112,11 +112,16 @@ def _installation(prefix: Path) -> Iterator[Path]:
 
 def _base_of_venv(venv: Path) -> list[Path]:
     """A worker can make a venv that leads anywhere, so it must lead to a real Python."""
-    base = Path(os.path.realpath(venv / "bin" / "python")).parent.parent
+    python = venv / "bin" / "python"
+    base = Path(os.path.realpath(python)).parent.parent
+    names = {base}
     with contextlib.suppress(OSError):
-        if (venv / "pyvenv.cfg").is_file() and any(base.glob("lib*/py*/os.py")):
-            return list(_installation(base))
-    return []
+        if not (venv / "pyvenv.cfg").is_file() or not any(base.glob("lib*/py*/os.py")):
+            return []
+        while python.exists() and python.is_symlink():  # uv reaches it through a linked folder
+            python = Path(os.path.normpath(python.parent / python.readlink()))
+            names.add(python.parent.parent)
+    return [part for name in names if name.resolve() == base for part in _installation(name)]
 
 
 def _rustup() -> Path:

@@ -15,7 +15,7 @@ from untildone.workspace.forgetting import forget
 from untildone.workspace.record import Record
 from untildone.workspace.review import file_changes, patch
 from untildone.workspace.store import Store
-from untildone.workspace.undoing import take_back
+from untildone.workspace.undoing import Conflicts, take_back
 
 __all__ = ["Folder", "changed_files", "diff", "forget", "has_snapshot", "open_workspace", "undo"]
 
@@ -45,15 +45,15 @@ def diff(state: RunState) -> str:
     return "".join(parts)
 
 
-def undo(state: RunState, *, force: bool = False) -> list[str]:
+def undo(state: RunState, conflicts: Conflicts = "refuse") -> list[str]:
     """Put back what the run changed, and name those files. Hold the run's lock meanwhile.
 
-    Raises `RunConflict`, with nothing touched, if the user has changed one of them since.
+    By default it raises `RunConflict`, with nothing touched, if the user has changed one since.
     """
     restored = []
     for store in _stores(state):
         with Record.opened(store, state.root) as record:
-            restored += take_back(record, force=force)
+            restored += take_back(record, conflicts)
     return restored
 
 

@@ -82,6 +82,11 @@ def remove(root: Path, path: str) -> None:
                 os.unlink(name, dir_fd=folder)
 
 
+def shown(path: str) -> str:
+    """A file's name on one line, though it be no UTF-8 or hold a line break."""
+    return os.fsencode(path).decode(errors="replace").replace("\n", "\\n")
+
+
 def parents(path: str) -> list[str]:
     """The folders that lead to a relative path, the outermost first."""
     return [path[:place] for place, character in enumerate(path) if character == "/"]

@@ -10,14 +10,15 @@ from untildone.core.protocols import FileChange
 from untildone.core.text import cut
 from untildone.workspace import disk
 from untildone.workspace.finishing import finished
+from untildone.workspace.imports import guard_imports
 from untildone.workspace.pins import Pin
 from untildone.workspace.record import Record, Window
-from untildone.workspace.review import file_changes, shown
+from untildone.workspace.review import file_changes
 from untildone.workspace.rules import Rules
-from untildone.workspace.scanning import TooLarge, measure
+from untildone.workspace.scanning import TooLarge, within_limits
 from untildone.workspace.steering import steers_tests
 from untildone.workspace.store import Store
-from untildone.workspace.walking import Ignored
+from untildone.workspace.walking import visible
 
 _MOST_NAMED = 20
 
@@ -32,11 +33,12 @@ class Folder:
         self.hidden = self.rules.inside(self.rules.private + folders)
         self._run = root_run
         self._store = Store(self.root)
-        self._unsaved = self.hidden + self.rules.inside(self.rules.installed[1:])
+        self._unsaved = self.hidden + self.rules.inside(self.rules.installed)
         pins = f"runs/{root_run}/pins"
         self._pins = [Pin(self._store, pins, [glob], self.hidden) for glob in self.rules.protect]
         self._log = f"runs/{root_run}/restored"  # shared, since any run of the tree may restore
         self._reported = 0
+        self._too_large = False
         self._cautions: list[str] = []
 
     async def changes(self) -> Sequence[FileChange]:
@@ -74,13 +76,15 @@ class Folder:
         is too large raises, or if that is not `required`, goes unrecorded with a caution.
         """
         restored: list[str] = []
+        window = None
         try:
-            window: Window | None = await finished(self._open_window)
+            if required or not self._too_large:
+                window = await finished(self._open_window, self._close_window)
         except TooLarge as error:
             if required:
                 raise
+            self._too_large = True
             self.caution(f"Some changes may not have been recorded. {error}")
-            window = None
         try:
             yield restored
         finally:
@@ -110,7 +114,6 @@ class Folder:
         with self._record() as record:
             try:
                 content, mode = make()
-                disk.status(self.root, path)
             except OSError as error:
                 raise _unwritable(path, error) from None
             with record.writing(path, content):
@@ -122,15 +125,16 @@ class Folder:
     @contextlib.asynccontextmanager
     async def held(self, *, for_commands: bool) -> AsyncIterator[None]:
         """While a run advances. One that will run commands learns at once if it cannot."""
+        guard_imports(self.rules)
         with contextlib.suppress(OSError):  # whatever needs the folder will say so
             self._store.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             (self._store.folder / "runs" / self._run).mkdir(parents=True, exist_ok=True)
         if for_commands and not self._has_record():
-            await finished(lambda: measure(self._store, self._unsaved, (), Ignored(self.root)))
+            await finished(lambda: within_limits(self._store, visible(self.root, self._unsaved)))
         if not self._pins:
             yield
             return
-        await finished(self._hold)
+        await finished(self._hold, lambda _: self._release())
         try:
             yield
         finally:
@@ -148,6 +152,8 @@ class Folder:
         return any(pin.globs.matches(path) for pin in self._pins for path in paths)
 
     def _hold(self) -> None:
+        for pin in self._pins:
+            within_limits(self._store, pin.globs.found())
         with self._store.locked():
             for glob, pin in zip(self.rules.protect, self._pins, strict=True):
                 for path in _few(pin.hold()):
@@ -195,7 +201,7 @@ class Folder:
 
 
 def _few(paths: Sequence[str]) -> list[str]:
-    names = [shown(path) for path in dict.fromkeys(paths)]
+    names = [disk.shown(path) for path in dict.fromkeys(paths)]
     more = len(names) - _MOST_NAMED
     return names if more <= 0 else [*names[:_MOST_NAMED], f"each of {more:,} more files"]
 

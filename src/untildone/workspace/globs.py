@@ -59,7 +59,7 @@ class Globs:
 
     def through_links(self) -> "Globs":
         """These, and what their links lead to: a test is as changed if its target is."""
-        more = []
+        more: list[str] = []
         for pattern, stem in zip(self.patterns, self._stems, strict=True):
             steps = disk.parents(f"{stem}/") if stem else []
             if links := [step for step in steps if (self.root / step).is_symlink()]:

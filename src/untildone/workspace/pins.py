@@ -72,7 +72,13 @@ class Pin:
 
     def restore(self) -> list[str]:
         """Put back what differs, remove what is new, and name it all."""
+        restored = self._restore_once()
+        # A folder that had been closed to us shows its files only now.
+        again = self._restore_once() if restored else []
         self._drop_bytecode()
+        return sorted({*restored, *again})
+
+    def _restore_once(self) -> list[str]:
         present = {
             path: entry
             for path, entry in self._present().items()
@@ -80,7 +86,6 @@ class Pin:
         }
         wanted = {path: self.files.get(path) for path in _differing(self.files, present)}
         lost = [path for path, entry in wanted.items() if entry and not entry.is_saved]
-        self._store.set_aside([path for path in wanted if path not in lost])
         self._store.put({path: entry for path, entry in wanted.items() if path not in lost})
         if lost:
             raise SnapshotError(

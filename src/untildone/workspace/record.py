@@ -7,10 +7,10 @@ calls is never counted as the run's.
 
 import contextlib
 import fcntl
-import stat
+import os
 import subprocess
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -70,7 +70,8 @@ class Record:
         self._name = f"runs/{run}"
         self._windows = store.folder / self._name / "windows"
         stored = store.load(f"{self._name}/changes") or {}
-        self.changes = {path: _change(*each) for path, each in stored.get("changes", {}).items()}
+        # With those that came to nothing, whose first state an open window has not seen.
+        self._touched = {path: _change(*each) for path, each in stored.get("changes", {}).items()}
         self.hidden: list[str] = stored.get("hidden", [])
         self._writing: dict[str, Any] = stored.get("writing", {})
 
@@ -82,15 +83,21 @@ class Record:
             record._recover()
             yield record
 
+    @property
+    def changes(self) -> dict[str, Change]:
+        return {path: each for path, each in self._touched.items() if each.before != each.after}
+
     @contextlib.contextmanager
     def writing(self, path: str, content: bytes) -> Iterator[None]:
         """Around a file tool's write. The old content is safe before the new one lands."""
-        paths = [each for each in disk.parents(path) if not disk.status(self.store.root, each)]
-        before = {each: self.store.look(each, save=True) for each in [*paths, path]}
+        missing = [each for each in disk.parents(path) if not self.store.look(each)]
+        before = {each: self.store.look(each, save=True) for each in [*missing, path]}
+        if old := before[path]:
+            self.store.flush(old)
         if not self._open_windows():
             self._notice_others(before)
         self._writing = {"before": before, "path": path, "digest": self.store.save(content)}
-        self.keep()
+        self._keep()
         try:
             yield
         finally:
@@ -102,30 +109,34 @@ class Record:
             self.catch_up()
         else:
             earlier = self._seen()
-            scan = scan_before(self.store, self.hidden, {*earlier.files, *self.changes})
-            self._notice_others({path: scan.files.get(path) for path in self.changes})
+            scan = scan_before(self.store, self.hidden, earlier.files)
+            self._notice_others({path: self._now(path, scan) for path in self._touched})
             self._keep_seen(scan, earlier)
         return Window(self._windows)
 
     def catch_up(self, until: int | None = None) -> None:
         """Count all that differs from the last snapshot as the run's: surely so `until` a time."""
         earlier = self._seen()
-        scan = scan_after(self.store, self.hidden, {*earlier.files, *self.changes}, earlier)
+        scan = scan_after(self.store, self.hidden, earlier.files, earlier)
         differing = {path for path, _ in earlier.files.items() ^ scan.files.items()}
-        for path in differing | self.changes.keys():
-            # The walk leaves out caches, where a file tool may have written all the same.
-            now = scan.files.get(path) or (None if path in differing else self._look(path))
-            found = disk.status(self.store.root, path) if until and path in differing else None
-            late = found and until and found.st_ctime_ns > until and not stat.S_ISDIR(found.st_mode)
-            self._note(path, earlier.files.get(path), now, shared=bool(late))
+        for path in differing | self._touched.keys():
+            now = self._now(path, scan)
+            found = (
+                disk.status(self.store.root, path) if until and now and not now.is_folder else None
+            )
+            late = bool(found and until and found.st_ctime_ns > until)
+            self._note(path, earlier.files.get(path), now, shared=late)
         self._keep_seen(scan, earlier)
 
-    def keep(self) -> None:
-        stored = {"changes": self.changes, "hidden": self.hidden, "writing": self._writing}
-        self.store.keep(f"{self._name}/changes", stored)
+    def drop(self, paths: Collection[str]) -> None:
+        self._touched = {path: each for path, each in self._touched.items() if path not in paths}
+        self._keep()
 
     def _recover(self) -> None:
         if self._writing:
+            folder = self.store.root / os.path.dirname(self._writing["path"])
+            for draft in folder.glob(f"{disk.HALF_WRITTEN}*"):
+                disk.remove(self.store.root, str(draft.relative_to(self.store.root)))
             self._finish_writing()
         ends = {path: Window.abandoned_at(path) for path in self._open_windows()}
         if abandoned := {path: end for path, end in ends.items() if end}:
@@ -139,26 +150,34 @@ class Record:
             now = self.store.look(path)
             if now and (now.digest == writing["digest"] or path != writing["path"]):
                 self._note(path, _entry(before), now)
-        self.keep()
+        self._keep()
 
     def _note(
         self, path: str, before: Entry | None, after: Entry | None, *, shared: bool = False
     ) -> None:
-        first = self.changes.pop(path, Change(before, after))
-        if first.before != after:
-            self.changes[path] = Change(first.before, after, first.shared or shared)
+        first = self._touched.get(path, Change(before, after))
+        self._touched[path] = Change(first.before, after, first.shared or shared)
 
-    def _notice_others(self, present: dict[str, Entry | None]) -> None:
-        for path in present.keys() & self.changes.keys():
-            change, now = self.changes[path], present[path] or self._look(path)
-            if now != change.after:
+    def _notice_others(self, present: Mapping[str, Entry | None]) -> None:
+        """No tool has been at work, so any difference here is someone else's doing."""
+        for path in present.keys() & self._touched.keys():
+            change, now = self._touched[path], present[path]
+            if change.before in (change.after, now):
+                del self._touched[path]
+            elif now != change.after:
                 self._note(path, change.before, now, shared=True)
 
-    def _look(self, path: str) -> Entry | None:
-        try:
-            return self.store.look(path, save=True)
-        except PermissionError:  # in a folder that a command has closed
-            return None
+    def _now(self, path: str, scan: Scan) -> Entry | None:
+        """A file tool may have written where a scan does not look."""
+        change = self._touched.get(path)
+        like = change.after if change else None
+        if path in scan.files and (like is None or like.is_saved):
+            return scan.files[path]
+        return self.store.look(path, save=True, like=like)
+
+    def _keep(self) -> None:
+        stored = {"changes": self._touched, "hidden": self.hidden, "writing": self._writing}
+        self.store.keep(f"{self._name}/changes", stored)
 
     def _open_windows(self) -> list[Path]:
         return list(self._windows.glob("*"))
@@ -168,7 +187,7 @@ class Record:
         return Scan(as_listing(files), gitignores)
 
     def _keep_seen(self, scan: Scan, earlier: Scan) -> None:
-        self.keep()  # first: after a crash between the two, the same differences are found again
+        self._keep()  # first: after a crash between the two, the same differences are found again
         if scan != earlier:
             self.store.keep(f"{self._name}/seen", scan)
 

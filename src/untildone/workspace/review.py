@@ -1,14 +1,15 @@
 """Showing what a run changed."""
 
 import difflib
-import os
 import re
 import stat
 from collections.abc import Iterator, Mapping
+from typing import Literal
 
 from untildone.core.protocols import FileChange
 from untildone.core.text import cut
 from untildone.workspace import disk
+from untildone.workspace.disk import shown
 from untildone.workspace.record import Change
 from untildone.workspace.store import Entry, Store
 
@@ -18,17 +19,12 @@ LARGEST_DIFFED = 1_000_000
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
-def shown(path: str) -> str:
-    """A file's name on one line, though it be no UTF-8 or hold a line break."""
-    return os.fsencode(path).decode(errors="replace").replace("\n", "\\n")
-
-
 def file_changes(store: Store, changes: Mapping[str, Change], *, on_disk: bool) -> list[FileChange]:
     """With the files as they are `on_disk` now, or else as the run left them."""
     found: list[FileChange] = []
     for path, change in sorted(changes.items()):
         before = _file(change.before)
-        after = _file(_present(store, path) if on_disk else change.after)
+        after = _file(store.look(path, like=change.after) if on_disk else change.after)
         if before == after:
             continue
         if after is None:
@@ -37,7 +33,7 @@ def file_changes(store: Store, changes: Mapping[str, Change], *, on_disk: bool) 
         text = None
         if after.is_saved and len(found) < MOST_TEXTS:
             text = _text(_start(store, path, after) if on_disk else store.content(after))
-        kind = "changed" if before else "added"
+        kind: Literal["added", "changed"] = "changed" if before else "added"
         found.append(FileChange(shown(path), kind, after.digest, text and cut(text, LONGEST_TEXT)))
     return found
 
@@ -56,11 +52,11 @@ def patch(store: Store, changes: Mapping[str, Change]) -> Iterator[str]:
 def text_diff(path: str, old: bytes | None, new: bytes | None) -> str:
     """A unified diff. None is a file that is not there."""
     sides = "/dev/null" if old is None else f"a/{path}", "/dev/null" if new is None else f"b/{path}"
-    texts = [
-        _text(each or b"") if len(each or b"") <= LARGEST_DIFFED else None for each in (old, new)
-    ]
+    texts = _text(old or b""), _text(new or b"")
     if texts[0] is None or texts[1] is None:
         return f"Binary files {sides[0]} and {sides[1]} differ\n"
+    if max(map(len, (texts[0], texts[1]))) > LARGEST_DIFFED:
+        return f"Large files {sides[0]} and {sides[1]} differ\n"
     first, second = _LINE.findall(texts[0]), _LINE.findall(texts[1])
     lines = difflib.unified_diff(first, second, *sides)
     return "".join(
@@ -77,20 +73,13 @@ def _file_patch(store: Store, path: str, before: Entry | None, after: Entry | No
     if before and after and before.digest == after.digest:
         return head
     if any(entry and not entry.is_saved for entry in (before, after)):
-        return f"{head}Binary files a/{path} and b/{path} differ\n"
+        return f"{head}Large files a/{path} and b/{path} differ\n"
     old, new = (store.content(entry) if entry else None for entry in (before, after))
     return head + text_diff(path, old, new)
 
 
 def _file(entry: Entry | None) -> Entry | None:
     return None if entry is None or entry.is_folder else entry
-
-
-def _present(store: Store, path: str) -> Entry | None:
-    try:
-        return store.look(path)
-    except PermissionError:  # in a folder that a command has closed
-        return None
 
 
 def _start(store: Store, path: str, entry: Entry) -> bytes:

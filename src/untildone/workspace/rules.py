@@ -10,12 +10,13 @@ from untildone.core.permissions import Permissions
 from untildone.home import data_folder
 from untildone.workspace.globs import normalised
 
-_PACKAGE = Path(__file__).resolve().parents[1]
+PACKAGE = Path(__file__).resolve().parents[1]
 _BESIDE_JOURNAL = ("", "-wal", "-shm", "-journal")
 
 
 class Rules:
-    """
+    """A run's permissions, sorted by how each kind of path has to be defended.
+
     Attributes:
         private: The journal and the snapshots. They change as we work, so no copy could put
             them back, and merely closing one of their files would drop this process's locks.
@@ -38,7 +39,7 @@ class Rules:
         beside = [path + end for path in journals for end in _BESIDE_JOURNAL]
         locks = [Path(path).with_suffix(".locks") for path in journals]
         self.private = self._apart([data_folder(), *beside, *locks])
-        self.installed = self._apart([_PACKAGE, sys.prefix, sys.base_prefix])
+        self.installed = self._apart([PACKAGE, sys.prefix, sys.base_prefix])
         self.frozen = [
             path for path in self._apart(named) if not within(path, self.private + self.installed)
         ]
@@ -63,4 +64,5 @@ class Rules:
 
 def within(path: Path, folders: Iterable[Path]) -> bool:
     # Without regard to case, as some file systems are.
-    return any(f"{path}/".lower().startswith(f"{folder}/".lower()) for folder in folders)
+    text = f"{path}/".lower()
+    return any(text.startswith(os.path.join(folder, "").lower()) for folder in folders)

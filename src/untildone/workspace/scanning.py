@@ -2,20 +2,20 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
-from untildone.workspace import disk
+from untildone.workspace.disk import shown
 from untildone.workspace.steering import steers_tests
 from untildone.workspace.store import Listing, SnapshotError, Store, unsaved
-from untildone.workspace.walking import Ignored, statuses, visible
+from untildone.workspace.walking import Found, Ignored, statuses, visible
 
 MOST_FILES = 50_000
 MOST_BYTES = 1_000_000_000
 
 
 class TooLarge(SnapshotError):
-    pass
+    """The workspace is past the limits above."""
 
 
 class Scan(NamedTuple):
@@ -26,7 +26,12 @@ class Scan(NamedTuple):
 def scan_before(store: Store, hidden: Collection[str], known: Collection[str]) -> Scan:
     """Save the workspace. What is `known` stays in, though a .gitignore has since named it."""
     ignored = Ignored(store.root)
-    found = measure(store, hidden, known, ignored)
+    try:
+        found = within_limits(store, visible(store.root, hidden, _but_for(known, ignored)))
+    except TooLarge:
+        if not known:
+            raise
+        return scan_before(store, hidden, ())  # the user may have followed its advice
     return Scan(store.snapshot(found, "workspace"), ignored.texts)
 
 
@@ -37,8 +42,8 @@ def scan_after(store: Store, hidden: Collection[str], known: Collection[str], be
     """
     ignored = Ignored(store.root)
     now, earlier = _but_for(known, ignored), _but_for(known, Ignored(store.root, before.gitignores))
-    shown = visible(store.root, hidden, lambda *each: now(*each) or earlier(*each))
-    found = dict(statuses(shown))
+    listed = visible(store.root, hidden, lambda *each: now(*each) or earlier(*each))
+    found = dict(statuses(listed))
     if len(found) <= MOST_FILES and sum(each.st_size for each in found.values()) <= MOST_BYTES:
         files = store.snapshot(found, "workspace")
     else:  # new files can be taken back without a copy
@@ -47,12 +52,10 @@ def scan_after(store: Store, hidden: Collection[str], known: Collection[str], be
     return Scan(files, before.gitignores)
 
 
-def measure(
-    store: Store, hidden: Collection[str], known: Collection[str], ignored: Ignored
-) -> dict[str, os.stat_result]:
-    """What a snapshot would hold. It reads no file, and stops as soon as a limit is passed."""
+def within_limits(store: Store, files: Found) -> dict[str, os.stat_result]:
+    """It reads no file, and stops as soon as a limit is passed."""
     found, size = {}, 0
-    for path, each in statuses(visible(store.root, hidden, _but_for(known, ignored))):
+    for path, each in statuses(files):
         found[path] = each
         size += each.st_size
         if len(found) > MOST_FILES:
@@ -63,14 +66,12 @@ def measure(
     return found
 
 
-class _but_for:
-    def __init__(self, known: Collection[str], ignored: Ignored) -> None:
-        self._known = {*known, *(parent for path in known for parent in disk.parents(path))}
-        self._ignored = ignored
-
-    def __call__(self, path: str, is_folder: bool) -> bool:
+def _but_for(known: Collection[str], ignored: Ignored) -> Callable[[str, bool], bool]:
+    def leaves_out(path: str, is_folder: bool) -> bool:
         # Asked first, so that every .gitignore on the way is read.
-        return self._ignored(path, is_folder) and path not in self._known and not steers_tests(path)
+        return ignored(path, is_folder) and path not in known and not steers_tests(path)
+
+    return leaves_out
 
 
 def _too_large(store: Store, limit: str, weights: Mapping[str, int]) -> TooLarge:
@@ -78,7 +79,7 @@ def _too_large(store: Store, limit: str, weights: Mapping[str, int]) -> TooLarge
     for path, weight in weights.items():
         by_top[path.partition("/")[0]] += weight
     return TooLarge(
-        f"The workspace {store.root} has over {limit}, too much to save for undo before a command "
-        f"runs. List what is large, such as {by_top.most_common(1)[0][0]}, in a .gitignore "
-        "there, or name a smaller folder with --workspace."
+        f"The workspace {store.root} has over {limit}, which is too much to save for undo. "
+        f"Keep what is large, such as {shown(by_top.most_common(1)[0][0])}, out of it with a "
+        ".gitignore, and out of --protect, or name a smaller folder with --workspace."
     )

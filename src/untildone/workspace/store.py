@@ -11,7 +11,8 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 LARGEST_FILE = 250_000_000
 _UNSAVED = "unsaved "
+_FULL_ACCESS = os.R_OK | os.W_OK | os.X_OK
 # A file that changed this lately can change again without its times showing it.
 _SETTLED_NANOSECONDS = 2 * 10**9
 
@@ -108,9 +110,15 @@ class Store:
         # Unlike msgspec, json can carry file names that are not UTF-8.
         disk.write(self.folder, f"{name}.json", json.dumps(value).encode())
 
-    def look(self, path: str, *, save: bool = False) -> Entry | None:
-        found = disk.status(self.root, path)
-        return self._entry(path, found, save) if found else None
+    def look(self, path: str, *, save: bool = False, like: Entry | None = None) -> Entry | None:
+        """What is at a path now. It is taken to be `like` it was, if nothing says otherwise."""
+        try:
+            found = disk.status(self.root, path)
+        except PermissionError:  # in a folder that a command has closed
+            return like
+        if found is None:
+            return None
+        return like if like == unsaved(found) else self._entry(path, found, save)
 
     def snapshot(self, found: Mapping[str, os.stat_result], index: str) -> Listing:
         """Save these files. The `index` spares us reading those that have not been touched."""
@@ -133,7 +141,7 @@ class Store:
 
         blob = Blob.from_string(content)
         digest = blob.id.decode()
-        if not (file := self.folder / "objects" / digest[:2] / digest[2:]).exists():
+        if not (file := self._file_of(digest)).exists():
             file.with_suffix(".lock").unlink(missing_ok=True)  # a killed process leaves it
             file.parent.mkdir(parents=True, exist_ok=True)
             self._objects.add_object(blob)
@@ -150,9 +158,14 @@ class Store:
 
     def put(self, wanted: Mapping[str, Entry | None]) -> None:
         """Make these paths so, whatever stands in their way. None removes one."""
+        self._set_aside(wanted)
         for path, entry in sorted(wanted.items()):
             found = disk.status(self.root, path)
-            if found and stat.S_ISDIR(found.st_mode) and not os.access(self.root / path, 0o7):
+            if (
+                found
+                and stat.S_ISDIR(found.st_mode)
+                and not os.access(self.root / path, _FULL_ACCESS)
+            ):
                 disk.make_folder(self.root, path, 0o700)
             if entry is None:
                 continue
@@ -173,15 +186,26 @@ class Store:
             elif entry.is_folder:
                 disk.make_folder(self.root, path, entry.mode)
 
-    def set_aside(self, paths: list[str]) -> None:
-        """Keep plain copies of files that we are about to replace, which may be the user's."""
-        aside = self.folder / "set-aside" / time.strftime("%Y-%m-%d-%H%M%S")
+    def flush(self, entry: Entry) -> None:
+        """Make a saved copy outlast a power cut. That is too slow to do for a whole snapshot."""
+        if entry.is_saved and not entry.is_folder:
+            with self._file_of(entry.digest).open("rb") as file:
+                os.fsync(file.fileno())
+
+    def _set_aside(self, paths: Iterable[str]) -> None:
+        """What we replace or remove may be the user's after all, so it is never destroyed."""
+        aside = self.folder / "set-aside" / datetime.now().strftime("%Y-%m-%d-%H%M%S.%f")
         for path in paths:
             with contextlib.suppress(OSError), disk.open_file(self.root, path) as file:
-                if os.fstat(file.fileno()).st_size <= LARGEST_FILE:
-                    (aside / path).parent.mkdir(parents=True, exist_ok=True)
+                (aside / path).parent.mkdir(parents=True, exist_ok=True)
+                try:
+                    os.link(self.root / path, aside / path, follow_symlinks=False)
+                except OSError:  # on another file system
                     with (aside / path).open("wb") as copy:
                         shutil.copyfileobj(file, copy)
+
+    def _file_of(self, digest: str) -> Path:
+        return self.folder / "objects" / digest[:2] / digest[2:]
 
     def _entry(self, path: str, found: os.stat_result, save: bool = True) -> Entry:
         try:

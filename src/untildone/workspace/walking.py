@@ -92,12 +92,12 @@ def visible(
 ) -> Found:
     """What is neither ignored, nor `hidden`, nor a cache, nor git's own."""
     is_ignored = ignored or Ignored(root)
-    shown = ""
-    for path, entry in walk(root, lambda folder: folder == shown, start):
+    latest = ""  # the walk asks about a folder right after giving it to us
+    for path, entry in walk(root, lambda folder: folder == latest, start):
         if entry.name == ".git" or is_debris(entry.name) or path in hidden:
             continue
         if not is_ignored(path, entry.is_dir(follow_symlinks=False)):
-            yield (shown := path), entry
+            yield (latest := path), entry
 
 
 @lru_cache(256)

@@ -39,7 +39,7 @@ class Editor:
             # Models leave out the line break on either side, and mean a line all the same.
             gap = "\n" if old.raw and not old.raw.endswith("\n") and content[:1] != "\n" else ""
             end = "" if content.endswith("\n") else "\n"
-            return old.saved(old.raw + old.with_line_ends(gap + content + end))
+            return old.saved(old.raw + old.addition(gap + content + end))
 
         return self._change(path, appended, f"Added it to {path}.")
 
@@ -62,7 +62,7 @@ class Editor:
                     "or use write_file to replace the whole file."
                 )
             start, end = found[0].span()
-            return text.saved(text.raw[:start] + text.with_line_ends(new) + text.raw[end:])
+            return text.saved(text.raw[:start] + text.addition(new) + text.raw[end:])
 
         return self._change(path, edited, f"Edited {path}.")
 

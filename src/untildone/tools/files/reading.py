@@ -10,7 +10,7 @@ from untildone.core.errors import ToolError
 from untildone.core.tool import ToolContext
 from untildone.tools.files.text import Text, read_bytes, read_text
 from untildone.workspace import Folder
-from untildone.workspace.review import shown
+from untildone.workspace.disk import shown
 from untildone.workspace.scanning import MOST_FILES
 from untildone.workspace.walking import Ignored, visible
 
@@ -36,7 +36,9 @@ class Reader:
         first = max(from_line, 1)
         fitting = _fitting(lines[first - 1 :], context.longest)
         last = first - 1 + len(fitting)
-        if last < len(lines):
+        if last == len(lines) and whole.endswith("\n"):
+            fitting.append("")
+        elif last < len(lines):
             fitting.append(f"[Lines {first}-{last} of {len(lines)}. Next: from_line={last + 1}]")
         if not text.is_unicode:
             fitting.append("[It is not saved as UTF-8, so some letters show as \ufffd.]")
@@ -58,7 +60,7 @@ class Reader:
         if not text.strip() or "\n" in text.strip():
             raise ToolError("Give a word or a part of one line as the text.")
         give_up = time.monotonic() + SEARCH_SECONDS
-        files = sorted(p for p, is_folder in itertools.islice(self._below(path), MOST_FILES))
+        files = sorted(each for each, _ in itertools.islice(self._below(path), MOST_FILES))
         matches: list[str] = []
         complete = len(files) < MOST_FILES
         for file in files:

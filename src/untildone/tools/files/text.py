@@ -50,6 +50,15 @@ class Text:
             return text.replace("\r\n", "\n").replace("\n", "\r\n")
         return text
 
+    def addition(self, text: str) -> str:
+        """Text that is to stand beside what the file already has."""
+        if not text.isascii() and not self.is_unicode:
+            raise ToolError(
+                "The file is not saved as UTF-8, so only ASCII can be added. "
+                "Use write_file to replace all of it."
+            )
+        return self.with_line_ends(text)
+
     def saved(self, raw: str) -> bytes:
         return self.mark + raw.encode(_MARKS.get(self.mark, "utf-8"), "surrogateescape")
 
@@ -65,7 +74,9 @@ def read_bytes(workspace: Folder, path: str, largest: int = LARGEST) -> bytes:
             raise ToolError(f"{path} is a folder. Use list_files to see its files.") from None
         raise ToolError(f"{path} cannot be read: {error.strerror}.") from None
     if len(content) > largest:
-        raise ToolError(f"{path} is over {largest // 10**6} MB, too large for this tool.")
+        raise ToolError(
+            f"{path} is over {largest // 10**6} MB, too large for this tool. Use a command."
+        )
     return content
 
 

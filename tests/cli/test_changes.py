@@ -1,0 +1,54 @@
+import asyncio
+
+import pytest
+
+from tests.support.cli import untildone
+from tests.support.workspaces import Worked, lay_out, write
+from untildone.cli.changes import diff, undo
+from untildone.core.errors import RunConflict
+from untildone.runtime import Runtime
+from untildone.testing import call
+
+
+def work(root, *steps, **options):
+    async def run():
+        return (await Worked(root, *steps, **options)).outcome.run
+
+    return asyncio.run(run())
+
+
+def test_diff_shows_the_changes_as_text_only(tmp_path, capsys):
+    run = work(lay_out(tmp_path, {"a": "1\r\n"}), write("a", "2\n"), write("b", "\x1b[2J\n"))
+    diff(run[:8])
+    shown = capsys.readouterr().out
+    assert "-1\r\n+2\r\n" in shown and "+\ufffd[2J\n" in shown
+    diff(run, names=True)
+    assert capsys.readouterr().out == "changed a\nadded   b\n"
+
+
+def test_undo_refuses_over_the_users_change_until_it_is_forced(tmp_path):
+    run = work(lay_out(tmp_path, {"a": "old"}), write("a", "new"))
+    (tmp_path / "a").write_text("mine")
+    refused = untildone("undo", run)
+    assert refused.returncode == 1 and "--force" in refused.stderr
+    assert (tmp_path / "a").read_text() == "mine"
+    assert untildone("undo", run, "--force").stdout == "Undid the change to a\n"
+    assert (tmp_path / "a").read_text() == "old"
+
+
+def test_run_that_changed_nothing_says_so(tmp_path, capsys):
+    run = work(tmp_path)
+    assert diff(run) == undo(run) == 0
+    printed = capsys.readouterr()
+    assert "no changes to show" in printed.err and "no changes to undo" in printed.out
+
+
+def test_run_at_work_and_a_child_alone_cannot_be_undone(tmp_path):
+    helper = Worked(tmp_path, write("a", "")).agent.as_tool("helper")
+    run = work(tmp_path, call("helper", task="x"), tools=[helper])
+    (child,) = asyncio.run(Runtime().journal.runs(parent=run))
+    with pytest.raises(RunConflict, match=f"untildone undo {run}$"):
+        undo(child.run)
+    with Runtime().dispatcher.lock(run), pytest.raises(RunConflict, match="being driven"):
+        undo(run)
+    assert (tmp_path / "a").exists()

@@ -1,0 +1,28 @@
+import asyncio
+import subprocess
+import sys
+
+from untildone.sandbox import monty
+
+
+def test_endless_code_is_stopped_and_the_next_runs():
+    _, error = monty.evaluate("while True: pass", seconds=0.05)
+    assert "TimeoutError" in monty.explain(error)
+    assert monty.evaluate("print('a'); 1 + 1") == ("a\n", 2)
+
+
+async def test_more_tasks_than_workers_all_get_their_turn():
+    def square(n):
+        return monty.in_session(lambda session: session.feed_run(f"{n} ** 2"), limits={})
+
+    assert await asyncio.gather(*map(square, range(50))) == [n * n for n in range(50)]
+
+
+def test_process_exits_cleanly_even_while_code_runs():
+    script = (
+        "import threading; from untildone.sandbox.monty import evaluate;"
+        "threading.Thread(target=evaluate, args=['while True: pass'], daemon=True).start();"
+        "print(evaluate('2'))"
+    )
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (0, "('', 2)\n", "")

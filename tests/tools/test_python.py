@@ -1,0 +1,43 @@
+import pytest
+
+from untildone.core.errors import ToolError
+from untildone.tools.python import run_python
+
+
+@pytest.mark.parametrize(
+    ("code", "result"),
+    [
+        ("17 * 23", "391"),
+        ("x = 2\nprint(x)\nx > 3", "2\nFalse"),
+        ("```python\nimport math\nprint(math.isqrt(49))\n```", "7"),
+        ("    x = 1\n    x + 1", "2"),
+        ("x = 1", "It ran, and printed nothing. Use print() to see a value."),
+    ],
+)
+def test_result_is_what_was_printed_and_the_last_value(code, result):
+    assert run_python(code) == result
+
+
+@pytest.mark.parametrize(
+    ("code", "advice"),
+    [
+        ("print('so far')\n1 / 0", r"so far\nZeroDivisionError.*line 2: 1 / 0"),
+        ("1 +", "SyntaxError"),
+        ("import pandas", "Use plain Python"),
+        ("earlier + 1", "Nothing is kept"),
+        ("'x' * 10**10", "hold or print less"),
+        ("while True: print('x' * 10000)", "hold or print less"),
+        ("def f(): f()\nf()", "RecursionError"),
+    ],
+)
+def test_error_says_how_to_mend_the_code(code, advice):
+    with pytest.raises(ToolError, match=f"(?s){advice}"):
+        run_python(code)
+
+
+def test_files_are_out_of_reach(tmp_path):
+    (tmp_path / "canary").write_text("feathers")
+    for code in (f"open('{tmp_path}/canary').read()", f"open('{tmp_path}/canary', 'w').write('')"):
+        with pytest.raises(ToolError, match="has no files"):
+            run_python(code)
+    assert (tmp_path / "canary").read_text() == "feathers"
