@@ -1,6 +1,8 @@
+import re
+
 import pytest
 
-from untildone.html import formats
+from untildone.html import environment, formats
 
 
 @pytest.mark.parametrize(
@@ -24,5 +26,11 @@ def test_characters_that_hide_or_reorder_text_are_spelt_out():
 
 
 def test_a_gist_is_one_short_line():
-    assert formats.gist({"path": "a.txt", "lines": [1, 2]}) == "a.txt, [ 1, 2 ]"
+    assert formats.gist({"path": "a.txt", "lines": [1, 2]}) == "a.txt, 1, 2"
     assert len(formats.gist({"text": "word\n" * 10_000})) < 200
+
+
+def test_a_removed_line_that_looks_like_a_heading_shows_as_removed():
+    diff = environment().get_template("macros.html").module.diff
+    html = diff("--- a/q.sql\n+++ b/q.sql\n@@ -1 +1 @@\n--- a comment\n+SELECT 1\n")
+    assert re.findall(r'<span class="(\w*)"', html) == ["head", "head", "head", "minus", "plus"]

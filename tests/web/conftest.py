@@ -1,11 +1,25 @@
 import contextlib
+import shutil
 
 import pytest
+from playwright.sync_api import sync_playwright
 
+from tests.support.needs import need
 from tests.web.serving import HoldingModel, on_a_thread
 from untildone import tool
 from untildone.blueprint import Blueprint, as_tools
 from untildone.core.permissions import Permissions
+
+NAMES = ("chromium", "chromium-browser", "google-chrome")
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-first-run",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
 
 
 @pytest.fixture
@@ -38,3 +52,24 @@ def serve():
             return client
 
         yield start
+
+
+# Not for the session: while Playwright is open, its event loop is in the way of async tests.
+@pytest.fixture(scope="module")
+def browser():
+    found = need(next(filter(None, map(shutil.which, NAMES)), None), "Chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=found, args=QUIET)
+
+
+@pytest.fixture
+def page(browser):
+    """A tab. A script error or anything that the content security policy blocks fails the test."""
+    faults = []
+    with browser.new_context() as context:
+        context.set_default_timeout(30_000)
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
+        yield page
+    assert faults == []

@@ -1,6 +1,8 @@
 """Numbers, times and data as a reader wants to see them."""
 
+import itertools
 import re
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 import msgspec
@@ -49,9 +51,21 @@ def indented_json(value: object) -> str:
 
 def gist(arguments: Json) -> str:
     """A call's arguments in one short line."""
-    values = (v if isinstance(v, str) else indented_json(v) for v in arguments.values())
+    values = itertools.islice(_leaves(arguments), _LONGEST_GIST)
     line = " ".join(", ".join(value[: _LONGEST_GIST * 4] for value in values).split())
     return line if len(line) <= _LONGEST_GIST else f"{line[:_LONGEST_GIST]}…"
+
+
+def _leaves(value: object) -> Iterator[str]:
+    waiting = [value]
+    while waiting:
+        match waiting.pop():
+            case dict(inner):
+                waiting += reversed(inner.values())
+            case list(inner):
+                waiting += reversed(inner)
+            case leaf:
+                yield leaf if isinstance(leaf, str) else indented_json(leaf)
 
 
 def visible(text: str) -> str:

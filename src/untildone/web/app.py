@@ -26,7 +26,7 @@ def create_app(service: Service) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False},
         generate_unique_id_function=lambda route: route.name,
         exception_handlers=dict.fromkeys(
-            (UntildoneError, RequestValidationError, HTTPException), refuse
+            (UntildoneError, OSError, RequestValidationError, HTTPException), refuse
         ),
     )
     app.state.service = service

@@ -42,7 +42,8 @@ class Files:
         by_heading: defaultdict[str, str] = defaultdict(str)
         for part in _FILE_START.split(await self.diff(state)):
             heading, _, rest = part.partition("\n")
-            by_heading[heading] += rest
+            _, start, hunks = rest.partition("\n@@")  # the lines before only repeat the name
+            by_heading[heading] += start.lstrip() + hunks or rest
         files = await self.changed(state)
         return [(it, by_heading[f"diff --git a/{it.path} b/{it.path}"]) for it in files]
 

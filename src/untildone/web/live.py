@@ -82,7 +82,7 @@ async def _refresh(service: Service, scene: Scene, regions: dict[str, Markup]) -
             try:
                 regions |= await slow_regions(service, state)
                 seen = moment
-            except UntildoneError as error:
+            except (UntildoneError, OSError) as error:
                 regions["inside"] = macro("run_parts.html", "inside")("", str(error))
         cost = time.monotonic() - began
         await asyncio.sleep(max(_CLOCK_SECONDS / 2, cost * _REST_PER_WORK))

@@ -35,11 +35,10 @@ function follow(main) {
   const talk = byId("talk");
   const follows = !main.matches(".overview");
   const toEnd = () => follows && talk.scrollTo(0, talk.scrollHeight);
-  let source, retry;
+  let source, retry, asked;
 
   function apply({ seq, entries, regions }) {
     const atEnd = talk.scrollHeight - talk.scrollTop - talk.clientHeight < 60;
-    const asked = document.querySelector(".asking");
     for (const fresh of [...entries, ...regions].map(parse)) {
       const old = byId(fresh.id);
       if (old) morph(old, fresh);
@@ -50,6 +49,7 @@ function follow(main) {
     // The card takes the focus, and not its button: a stray key must approve nothing.
     const asking = document.querySelector(".asking");
     if (asking && asking !== asked && !document.activeElement.value) asking.focus({ preventScroll: true });
+    asked = asking;
     if (atEnd) toEnd();
   }
 
