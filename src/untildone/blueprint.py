@@ -161,7 +161,7 @@ class Blueprint:
                 checks,
                 workspace,
                 self.output,
-                frozenset(each.name for each in opened if each not in built_in),
+                frozenset(t.name for t in opened if t not in built_in and not _delegates(t)),
             )
             return await work(run, worker)
 
@@ -244,10 +244,14 @@ def require_unchanged(sources: Mapping[str, str]) -> None:
             )
 
 
+def _delegates(each: Tool) -> bool:
+    return getattr(each.function, "starts_children", False)
+
+
 def _require_known(asked: Iterable[str], known: Sequence[Tool]) -> None:
     """A misspelt name would let the real tool run unasked. A child's tools are not known yet."""
     names = [each.name for each in known]
-    if any(getattr(each.function, "starts_children", False) for each in known):
+    if any(map(_delegates, known)):
         return
     for name in asked:
         if name not in names:

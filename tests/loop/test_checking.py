@@ -103,3 +103,9 @@ async def test_typed_answer_is_validated_and_a_failure_is_feedback():
     assert (outcome.status, outcome.output) == ("passed", Sum(total=4))
     assert "total: Input should be a valid integer" in model.requests[1].messages[-1].text
     assert model.requests[0].schema["required"] == ["total"]
+
+
+async def test_run_without_checks_still_gets_the_workspace_notes(tmp_path):
+    agent = Agent(ScriptedModel(["hi"]), ["files"], workspace=tmp_path, protect="tets/**")
+    outcome = await agent.run("go")
+    assert outcome.status == "answered" and "tets/**" in outcome.notes[0]

@@ -22,6 +22,7 @@ class Ending(Struct, frozen=True):
     answer: str | None = None
     checks: tuple[CheckResult, ...] = ()
     output: Any = None  # plain JSON data
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def waiting_for(cls, *pending: Pending) -> "Ending":

@@ -4,7 +4,7 @@ from untildone.core.ending import Ending
 from untildone.core.run import Run
 from untildone.loop.asking import ask_model, configure
 from untildone.loop.calling import call_tools
-from untildone.loop.checking import check_answer
+from untildone.loop.checking import check_answer, with_notes
 from untildone.loop.steps import AskModel, CallTools, CheckAnswer, next_step
 from untildone.loop.worker import Worker
 
@@ -21,4 +21,4 @@ async def work(run: Run, worker: Worker) -> Ending:
             case CheckAnswer(answer):
                 await check_answer(run, worker, answer)
             case Ending() as ending:
-                return ending
+                return await with_notes(worker, ending)

@@ -4,14 +4,18 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from msgspec import structs
+
 from untildone.core import events as ev
 from untildone.core.attempt import Attempt
+from untildone.core.ending import Ending
 from untildone.core.protocols import Check, FileChange
 from untildone.core.run import Run
 from untildone.core.text import digest
 from untildone.loop.worker import Worker
 
 FEEDBACK = "Not done yet. {failures}\n\nMend this, then answer again."
+UNDONE = "{path} is protected, so the change to it was undone."
 PROTECTED = "Protected files are unchanged"
 # Timings, addresses and counters differ between two runs of the same failing test.
 _NOISE = re.compile(r"0x[0-9a-f]+|\d+")
@@ -33,7 +37,7 @@ async def check_answer(run: Run, worker: Worker, answer: str) -> None:
         _judge=worker.judge,
     )
     results = await run_checks(run, worker, attempt)
-    notes = [f"{path} is protected, so the change to it was undone." for path in restored]
+    notes = [UNDONE.format(path=path) for path in restored]
     failures = [_failure(result) for result in results if not result.passed and not result.skipped]
     await run.record(
         ev.AttemptEnded(
@@ -77,6 +81,14 @@ async def run_checks(run: Run, worker: Worker, attempt: Attempt) -> list[ev.Chec
         skipped = ev.CheckResult(check.spec.name, False, "model", skipped=True)
         await keep(place, await check.check(attempt) if worth_judging else skipped)
     return [results[place] for place in sorted(results)]
+
+
+async def with_notes(worker: Worker, ending: Ending) -> Ending:
+    """What an attempt would have noted, for a run that does not end with one."""
+    if worker.workspace is None or ending.status in ("passed", "unmet"):
+        return ending
+    undone = [UNDONE.format(path=path) for path in await worker.workspace.restore_protected()]
+    return structs.replace(ending, notes=(*undone, *await worker.workspace.cautions()))
 
 
 def _failure(result: ev.CheckResult) -> str:

@@ -124,6 +124,7 @@ async def rest(run: Run, ending: Ending) -> ev.Outcome:
     state, talk = run.state, run.state.conversation
     usage = (await run.journal.summary(run.id)).usage if state.children else state.usage
     attempt = talk.attempts[-1] if talk.attempts and not talk.unchecked else None
+    notes = [note for each in talk.attempts for note in each.notes]
     working = 0.0 if state.outcome else max(0.0, time.time() - state.latest_at)
     await run.record(
         ev.Outcome(
@@ -134,7 +135,7 @@ async def rest(run: Run, ending: Ending) -> ev.Outcome:
             usage,
             ending.detail,
             ending.pending or state.in_doubt(),
-            tuple(dict.fromkeys(note for each in talk.attempts for note in each.notes)),
+            tuple(dict.fromkeys([*notes, *ending.notes])),
             round(state.seconds + working, 3),
             ending.output,
         )
