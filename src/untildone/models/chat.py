@@ -1,6 +1,7 @@
 """Chat completions: `compatible:`, the presets and the embedded model."""
 
-from itertools import pairwise
+from collections.abc import Iterator
+from itertools import groupby
 
 from untildone.core.messages import (
     AssistantMessage,
@@ -14,20 +15,22 @@ from untildone.core.messages import (
 )
 from untildone.models.chat_draft import ChatDraft
 from untildone.models.encoding import (
+    Messages,
     arguments_of,
     array,
     call_id,
     data_url,
     encode,
-    encoded,
     name_of,
     own,
+    tool_list,
+    transcript,
 )
 from untildone.models.providers import kind_of
 from untildone.models.schemas import openai_format, with_schema_note
 from untildone.models.wire import WireModel
 
-_BRIDGE = encode({"role": "assistant", "content": "I see."})
+_BRIDGE = {"role": "assistant", "content": "I see."}
 _NO_IMAGES = "\n[The result has an image, which this model cannot be shown.]"
 # Gemini 3 refuses a past call without a signature, and documents this one for others' calls.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -63,8 +66,8 @@ class ChatModel(WireModel):
         limit = "max_tokens" if self.has("max_tokens") else "max_completion_tokens"
         return {
             "model": self.name,
-            "messages": array([opening, *self._messages(request.messages)]),
-            "tools": array(encoded(request.tools, "chat", _tool)) if request.tools else None,
+            "messages": array(opening, transcript(request.messages, self.dialect, self._items)),
+            "tools": tool_list(request.tools, "chat", _tool) if request.tools else None,
             "response_format": _format(schema) if schema and enforced else None,
             "temperature": self.temperature(request),
             limit: self.max_output(request),
@@ -80,29 +83,26 @@ class ChatModel(WireModel):
             return 1.0  # the server's own may be as low as 0
         return super().temperature(request)
 
-    def _messages(self, messages: tuple[Message, ...]) -> list[bytes]:
-        items = encoded(messages, self.dialect, self._message)
-        alternating = kind_of(self.settings.spec) == "mistral" or not self.has("two turns in a row")
-        bridge = b"," + _BRIDGE if alternating else b""
-        pictured = [(n, m) for n, m in enumerate(messages) if type(m) is ToolMessage and m.images]
-        # Only a user's message can hold an image, and none may stand between a step's results.
-        for number, result in pictured if self.has("images") else ():
-            while number + 1 < len(messages) and isinstance(messages[number + 1], ToolMessage):
-                number += 1
-            items[number] += bridge + b"," + encoded([result], "chat images", _images)[0]
-        for number, (message, following) in enumerate(pairwise(messages if alternating else ())):
-            if isinstance(following, UserMessage) and not isinstance(message, AssistantMessage):
-                items[number] += bridge
+    def _items(self, messages: Messages) -> list[Json]:
+        items: list[Json] = []
+        for _, group in groupby(messages, type):
+            alike = list(group)
+            items += map(self._item, alike)
+            # Only a user's message can hold an image, and none may stand between a step's results.
+            if self.has("images"):
+                items += (_images(m) for m in alike if isinstance(m, ToolMessage) and m.images)
+        if kind_of(self.settings.spec) == "mistral" or not self.has("two turns in a row"):
+            return list(_alternating(items))
         return items
 
-    def _message(self, message: Message) -> list[Json]:
+    def _item(self, message: Message) -> Json:
         if isinstance(message, UserMessage):
-            return [{"role": "user", "content": message.content}]
+            return {"role": "user", "content": message.content}
         if isinstance(message, AssistantMessage):
-            return [self._assistant(message)]
+            return self._assistant(message)
         text = message.text + (_NO_IMAGES if message.images and not self.has("images") else "")
         id = call_id(message.call, self.provider.call_ids)
-        return [{"role": "tool", "tool_call_id": id, "content": text}]
+        return {"role": "tool", "tool_call_id": id, "content": text}
 
     def _assistant(self, message: AssistantMessage) -> Json:
         item: Json = {"role": "assistant", "content": message.text}
@@ -135,18 +135,25 @@ class ChatModel(WireModel):
         return item
 
 
+def _alternating(items: list[Json]) -> Iterator[Json]:
+    for number, item in enumerate(items):
+        if number and item["role"] == "user" and items[number - 1]["role"] != "assistant":
+            yield _BRIDGE
+        yield item
+
+
 def _text(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
-def _images(result: ToolMessage) -> list[Json]:
+def _images(result: ToolMessage) -> Json:
     parts = [{"type": "image_url", "image_url": {"url": data_url(each)}} for each in result.images]
-    return [{"role": "user", "content": [_text(f"From the result of {result.name}:"), *parts]}]
+    return {"role": "user", "content": [_text(f"From the result of {result.name}:"), *parts]}
 
 
-def _tool(tool: ToolSpec) -> list[Json]:
+def _tool(tool: ToolSpec) -> Json:
     function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    return [{"type": "function", "function": function}]
+    return {"type": "function", "function": function}
 
 
 def _format(schema: Json) -> Json:

@@ -1,5 +1,6 @@
 """Reading a chat-completions stream, as it is meant to be and as faulty servers send it."""
 
+import bisect
 import math
 from typing import Any
 
@@ -14,10 +15,12 @@ from untildone.models.draft import (
     as_written,
     count,
     json_object,
+    storable,
     whole,
 )
 from untildone.models.faults import Fault
 
+MOST_CALLS = 1000
 _PROBLEMS = {
     "length": CUT_SHORT,
     "max_tokens": CUT_SHORT,
@@ -31,6 +34,7 @@ class ChatDraft(Draft):
     def __init__(self, spec: str, request: Request, emit: Emit) -> None:
         super().__init__(spec, request, emit)
         self._by_index: dict[int | None, CallDraft] = {}
+        self._ranks: list[int] = []
         self._thought_field = ""
         self._details: list[Json] = []
 
@@ -50,6 +54,8 @@ class ChatDraft(Draft):
                 self.finished = True
 
     def done(self) -> None:
+        if not self.finished and any(call.call().malformed for call in self.calls):
+            raise Fault("The stream ended in the middle of a call.")
         self.finished = self.ended = True
 
     def kept(self) -> Json:
@@ -107,32 +113,31 @@ class ChatDraft(Draft):
 
     def _read_call(self, fragment: Json) -> None:
         function = fragment.get("function") or {}
-        index, arguments = fragment.get("index"), function.get("arguments")
+        numbered, arguments = str(fragment.get("index")), function.get("arguments")
+        index = int(numbered) if numbered.isdecimal() else None
         id, name = str(fragment.get("id") or "").strip(), whole(function.get("name") or "")
         written = "" if arguments is None else as_written(arguments)
         call = self._continued(index, id, name, written)
         if call is None:
             if not (id or name or written):
                 return
-            self.calls.append(call := CallDraft())
+            call = self._open(index)
         self._by_index[index] = self._by_index[None] = call
         call.id = call.id or id
         # A name may come in pieces, or again with every fragment.
         call.name = name if name.startswith(call.name) else call.name + name
-        if written.lstrip().startswith("{") and _is_superseded(call, written):
-            call.arguments.clear()
-        if written:
-            call.arguments.append(written)
+        _extend(call, written)
         if fragment.get("extra_content"):
-            call.extra = {"model": self.spec, "extra_content": fragment["extra_content"]}
+            call.extra = {"model": self.spec, "extra_content": storable(fragment["extra_content"])}
 
     def _continued(self, index: int | None, id: str, name: str, written: str) -> CallDraft | None:
         """The call that a fragment belongs to, or None when it opens one."""
         call = self._by_index.get(index)
         if call is None:
-            # Some servers count fragments and not calls; only a name or a new id opens one.
+            # Some servers count fragments, and not calls.
             latest = self._by_index.get(None)
-            return latest if latest and not name and id in ("", latest.id) else None
+            unfinished = latest and latest.name and not _is_complete(latest)
+            return latest if latest and unfinished and not name and id in ("", latest.id) else None
         if id and call.id and id != call.id:
             # Ollama numbers every parallel call 0, and others give each fragment a fresh id.
             known = next((each for each in reversed(self.calls) if each.id == id), None)
@@ -147,7 +152,17 @@ class ChatDraft(Draft):
             return None
         if id and id == call.id:
             return call if not written.strip() or _is_superseded(call, written) else None
-        return call if call.id and not written.strip() else None
+        return None if written.strip() else call
+
+    def _open(self, index: int | None) -> CallDraft:
+        """Calls run in the order of their indexes, and otherwise in that of their arrival."""
+        if len(self.calls) >= MOST_CALLS:
+            raise Fault(f"It has over {MOST_CALLS} tool calls.", code="tool_use_failed")
+        rank = max(self._ranks, default=0) if index is None else index
+        place = bisect.bisect(self._ranks, rank)
+        self._ranks.insert(place, rank)
+        self.calls.insert(place, CallDraft())
+        return self.calls[place]
 
     def _is_tool(self, name: str, more: str) -> bool:
         """Whether `name` is a tool's whole name, and `more` no further piece of one."""
@@ -172,6 +187,15 @@ class ChatDraft(Draft):
         self.unlisted_tokens = max(count(usage, "total_tokens") - read - written, 0)
         if not self.unlisted_tokens and self.usage.reasoning_tokens > written:
             self.unlisted_tokens = self.usage.reasoning_tokens
+
+
+def _extend(call: CallDraft, written: str) -> None:
+    if written.strip() == "{}" and _is_complete(call):
+        return
+    if written.lstrip().startswith("{") and _is_superseded(call, written):
+        call.arguments.clear()
+    if written:
+        call.arguments.append(written)
 
 
 def _is_complete(call: CallDraft) -> bool:

@@ -3,15 +3,15 @@
 import math
 import os
 from typing import TYPE_CHECKING, Literal
-from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import structs
 
+from untildone.core.budget import Usage
 from untildone.core.errors import SetupError
 from untildone.core.messages import Json, ModelSettings, Request
 from untildone.core.protocols import Model
-from untildone.models.providers import address_of, key_of, kind_of, provider_of
+from untildone.models.providers import PROVIDERS, address_of, key_of, kind_of, provider_of
 
 if TYPE_CHECKING:
     from untildone.models.wire import WireModel
@@ -39,17 +39,26 @@ def connect(settings: ModelSettings) -> Model:
 
 
 def connect_judge(worker: ModelSettings, spec: str | None, base_url: str | None) -> Model:
-    """The judge takes the worker's address only on the same provider."""
-    spec = spec or worker.spec
+    """A judge without a known price takes the worker's, as no flag gives it one of its own."""
+    settings = _judge_settings(worker, spec or worker.spec, base_url)
+    judge = connect(settings)
+    if worker.price and (settings.spec == worker.spec or judge.cost(Usage()) is None):
+        return connect(structs.replace(settings, price=worker.price))
+    return judge
+
+
+def _judge_settings(worker: ModelSettings, spec: str, base_url: str | None) -> ModelSettings:
     if kind_of(spec) != kind_of(worker.spec):
-        return connect(ModelSettings(spec, base_url))
-    if base_url and urlsplit(base_url)[:2] != urlsplit(worker.base_url or "")[:2]:
+        return ModelSettings(spec, base_url)
+    if base_url and _origin(base_url) != _origin(worker.base_url or ""):
         # Two `compatible:` servers may belong to two providers.
-        apart = kind_of(spec) == "compatible"
-        price = worker.price if spec == worker.spec else None
-        return connect(ModelSettings(spec, base_url, price=price, judge_key=apart))
+        return ModelSettings(spec, base_url, judge_key=kind_of(spec) == "compatible")
     same = worker if spec == worker.spec else ModelSettings(spec, concurrency=worker.concurrency)
-    return connect(structs.replace(same, base_url=base_url or worker.base_url))
+    return structs.replace(same, base_url=base_url or worker.base_url)
+
+
+def _origin(url: str) -> list[str]:
+    return url.strip().lower().split("/")[:3]
 
 
 def exact_request(
@@ -60,7 +69,7 @@ def exact_request(
         from untildone.models import embedded
 
         return embedded.exact_request(settings, request, protocol)
-    if settings.spec == "scripted":
+    if kind_of(settings.spec) not in PROVIDERS:  # a scripted model, or the user's own
         return dict(msgspec.to_builtins(request))
     native = _wire_model(settings, "")
     if protocol == "react":

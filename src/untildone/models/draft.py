@@ -13,6 +13,7 @@ from untildone.core.events import Delta
 from untildone.core.messages import AssistantMessage, Json, Reply, Request, ToolCall
 from untildone.core.protocols import Emit
 from untildone.core.text import unfenced
+from untildone.models.encoding import encode
 from untildone.models.faults import Fault
 from untildone.models.sse import EventStream
 
@@ -88,13 +89,15 @@ class Draft(ABC):
                 self.take(name, data)
 
     def take(self, name: str, data: str) -> None:
-        if self.ended or name in ("ping", "keepalive", "keep-alive", "heartbeat"):
+        if self.ended:
             return
         if name == "error":
             raise Fault.read(data)
         if data.strip() == "[DONE]":
             self.done()
             return
+        if name not in ("", "message") and not data.lstrip().startswith("{"):
+            return  # a server's own kind of event, such as a ping
         try:
             # msgspec would refuse half a surrogate pair, whose other half is in the next event.
             event = json.loads(data)
@@ -113,6 +116,10 @@ class Draft(ABC):
             (self._thought if thought else self._text).append(text)
             self._emit(Delta(shown, thought))
 
+    @property
+    def has_spoken(self) -> bool:
+        return bool(self._text or self._thought)
+
     def reply(self) -> Reply:
         if not self.finished:
             raise Fault("The stream ended before the reply did.")
@@ -124,7 +131,7 @@ class Draft(ABC):
         calls = tuple(each.call() for each in self.calls)
         if self.request.tools and not calls and self._is_call(text):
             return Reply(AssistantMessage(text, thought=thought), self.usage, CALL_AS_TEXT)
-        extra = {"model": self.spec, **kept} if (kept := self.kept()) else None
+        extra = {"model": self.spec, **storable(kept)} if (kept := self.kept()) else None
         return Reply(AssistantMessage(text, calls, thought, extra), self.usage)
 
     def _is_call(self, text: str) -> bool:
@@ -148,6 +155,11 @@ def json_object(text: str) -> Json | None:
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) and not _too_deep(value) else None
+
+
+def storable(value: Any) -> Any:
+    """Without what Python's JSON reader lets in and the journal cannot hold."""
+    return msgspec.json.decode(encode(value))
 
 
 def as_written(arguments: Any) -> str:

@@ -1,17 +1,17 @@
-"""Pieces of a request's JSON. Each message is encoded once, however many steps send it."""
+"""Pieces of a request's JSON. A message is encoded once, however many steps send it."""
 
 import base64
 import json
 import re
-from collections.abc import Callable, Iterable
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import msgspec
 
-from untildone.core.messages import Image, Json, Message, ToolCall, ToolSpec
+from untildone.core.messages import AssistantMessage, Image, Json, Message, ToolCall, ToolSpec
 from untildone.core.text import digest
 
-_Part = TypeVar("_Part", bound=Message | ToolSpec)
+Messages: TypeAlias = tuple[Message, ...]
 
 
 def encode(value: object) -> bytes:
@@ -25,19 +25,38 @@ def _decoded(raw: msgspec.Raw) -> object:
     return json.loads(bytes(raw))
 
 
-def encoded(
-    parts: Iterable[_Part], dialect: str, render: Callable[[_Part], list[Json]]
-) -> list[bytes]:
-    """For each part, its items with commas between. They are kept on the part, and go with it."""
+def transcript(messages: Messages, dialect: str, render: Callable[[Messages], list[Json]]) -> bytes:
+    """The messages' items, with commas between. Only the latest step is encoded anew.
 
-    def first_time(part: _Part) -> bytes:
-        items = vars(part)[dialect] = encode(render(part))[1:-1]
-        return items
+    What was sent last is kept on the conversation's first message, and so is freed with it.
+    `render` must give the same items when its messages are split before a model's turn.
+    """
+    if not messages:
+        return b""
+    memory = vars(messages[0])
+    known, items = memory.get(dialect, ((), None))
+    last, *new = messages[len(known) :] or (None,)
+    opens_turn = not new or (
+        isinstance(new[0], AssistantMessage) and not isinstance(last, AssistantMessage)
+    )
+    if items is None or not opens_turn or messages[1 : len(known) + 1] != known:
+        items = encode(render(messages))[1:-1]
+    elif new:
+        items = b",".join(filter(None, (items, encode(render(tuple(new)))[1:-1])))
+    memory[dialect] = messages[1:], items
+    return bytes(items)
 
-    return [vars(part).get(dialect) or first_time(part) for part in parts]
+
+def tool_list(
+    tools: Sequence[ToolSpec], protocol: str, render: Callable[[ToolSpec], Json]
+) -> msgspec.Raw:
+    for tool in tools:
+        if protocol not in vars(tool):
+            vars(tool)[protocol] = encode(render(tool))
+    return array(*(vars(tool)[protocol] for tool in tools))
 
 
-def array(items: Iterable[bytes]) -> msgspec.Raw:
+def array(*items: bytes) -> msgspec.Raw:
     return msgspec.Raw(b"[%b]" % b",".join(filter(None, items)))
 
 

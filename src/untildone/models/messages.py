@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from itertools import groupby
 
 from untildone.core.budget import Usage
 from untildone.core.messages import (
@@ -17,7 +18,15 @@ from untildone.core.messages import (
 )
 from untildone.core.protocols import Emit
 from untildone.models.draft import CUT_SHORT, REFUSED, CallDraft, Draft, as_written, count, whole
-from untildone.models.encoding import array, base64_of, call_id, encoded, name_of
+from untildone.models.encoding import (
+    Messages,
+    array,
+    base64_of,
+    call_id,
+    name_of,
+    tool_list,
+    transcript,
+)
 from untildone.models.faults import Fault
 from untildone.models.schemas import strict, with_schema_note
 from untildone.models.wire import WireModel
@@ -43,7 +52,7 @@ class MessagesDraft(Draft):
         self._tokens: Json = {}
 
     def read(self, event: Json) -> None:
-        match event["type"]:
+        match event.get("type"):
             case "message_start":
                 self._read_usage(event["message"].get("usage"))
             case "content_block_start":
@@ -137,8 +146,8 @@ class MessagesModel(WireModel):
             "max_tokens": limit,
             # The mark here serves other runs too; the one on the request follows the last message.
             "system": [{"type": "text", "text": system, **cache}] if system.strip() else None,
-            "messages": array(self._turns(request.messages)),
-            "tools": array(encoded(request.tools, "messages", _tool)) if request.tools else None,
+            "messages": array(transcript(request.messages, self.dialect, self._turns)),
+            "tools": tool_list(request.tools, "messages", _tool) if request.tools else None,
             "thinking": thinking,
             "output_config": output or None,
             "temperature": None if thinking else self.temperature(request),
@@ -156,21 +165,11 @@ class MessagesModel(WireModel):
         budget = min(_BUDGETS.get(effort or "", limit), limit * 3 // 4)
         return {"type": "enabled", "budget_tokens": budget} if budget >= 1024 else None
 
-    def _turns(self, messages: tuple[Message, ...]) -> list[bytes]:
+    def _turns(self, messages: Messages) -> list[Json]:
         """A step's results, and whatever else follows from the user's side, make one turn."""
-        turns: list[tuple[bool, list[bytes]]] = []
-        for message, blocks in zip(
-            messages, encoded(messages, self.dialect, self._blocks), strict=True
-        ):
-            by_model = isinstance(message, AssistantMessage)
-            if turns and turns[-1][0] == by_model:
-                turns[-1][1].append(blocks)
-            else:
-                turns.append((by_model, [blocks]))
         return [
-            b'{"role":"%b","content":[%b]}'
-            % (b"assistant" if by_model else b"user", b",".join(said))
-            for by_model, said in turns
+            {"role": role, "content": [block for each in turn for block in self._blocks(each)]}
+            for role, turn in groupby(messages, _role)
         ]
 
     def _blocks(self, message: Message) -> list[Json]:
@@ -196,6 +195,10 @@ class MessagesModel(WireModel):
         }
 
 
+def _role(message: Message) -> str:
+    return "assistant" if isinstance(message, AssistantMessage) else "user"
+
+
 def _text(text: str) -> Json:
     return {"type": "text", "text": text if text.strip() else "(empty)"}  # a blank one is refused
 
@@ -205,6 +208,6 @@ def _image(image: Image) -> Json:
     return {"type": "image", "source": source}
 
 
-def _tool(tool: ToolSpec) -> list[Json]:
+def _tool(tool: ToolSpec) -> Json:
     schema = {"type": "object", **tool.parameters}
-    return [{"name": tool.name, "description": tool.description, "input_schema": schema}]
+    return {"name": tool.name, "description": tool.description, "input_schema": schema}

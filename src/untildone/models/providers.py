@@ -107,8 +107,11 @@ def address_of(settings: ModelSettings) -> str:
                 f"{parts.hostname} belongs to {other}, and must not get the key for {kind}. "
                 f"Use {other}:{settings.spec.partition(':')[2]}."
             )
-    if provider.url and not parts.path.strip("/") and provider.wire != "responses":
-        return parts._replace(path=urlsplit(provider.url).path).geturl()
+    path = parts.path.rstrip("/")
+    if provider.wire == "messages" and not path.endswith(("/v1", "/messages")):
+        return parts._replace(path=f"{path}/v1").geturl()  # its SDK takes addresses without this
+    if kind == "ollama" and not path:
+        return parts._replace(path="/v1").geturl()
     return url
 
 

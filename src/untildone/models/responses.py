@@ -13,7 +13,16 @@ from untildone.core.messages import (
 )
 from untildone.core.protocols import Emit
 from untildone.models.draft import CUT_SHORT, REFUSED, CallDraft, Draft, as_written, count, whole
-from untildone.models.encoding import arguments_of, array, call_id, data_url, encoded, name_of
+from untildone.models.encoding import (
+    Messages,
+    arguments_of,
+    array,
+    call_id,
+    data_url,
+    name_of,
+    tool_list,
+    transcript,
+)
 from untildone.models.faults import Fault
 from untildone.models.schemas import openai_format, with_schema_note
 from untildone.models.wire import WireModel
@@ -29,7 +38,7 @@ class ResponsesDraft(Draft):
         self._gap = ""
 
     def read(self, event: Json) -> None:
-        match event["type"].removeprefix("response."):
+        match event.get("type", "").removeprefix("response."):
             case "output_text.delta" | "refusal.delta":
                 self._write(event["delta"])
             case "reasoning_summary_text.delta" | "reasoning_text.delta":
@@ -124,8 +133,8 @@ class ResponsesModel(WireModel):
         return {
             "model": self.name,
             "instructions": system or None,
-            "input": array(encoded(request.messages, self.dialect, self._items)),
-            "tools": array(encoded(request.tools, "responses", _tool)) if request.tools else None,
+            "input": array(transcript(request.messages, self.dialect, self._input)),
+            "tools": tool_list(request.tools, "responses", _tool) if request.tools else None,
             "text": form and {"format": form},
             "temperature": self.temperature(request),
             "max_output_tokens": limit and max(limit, _SHORTEST_OUTPUT),
@@ -134,6 +143,9 @@ class ResponsesModel(WireModel):
             "store": False,
             "stream": True,
         }
+
+    def _input(self, messages: Messages) -> list[Json]:
+        return [item for message in messages for item in self._items(message)]
 
     def _items(self, message: Message) -> list[Json]:
         if isinstance(message, UserMessage):
@@ -162,7 +174,7 @@ class ResponsesModel(WireModel):
         return {"type": "function_call_output", "call_id": id, "output": output}
 
 
-def _tool(tool: ToolSpec) -> list[Json]:
+def _tool(tool: ToolSpec) -> Json:
     # Strict, which is the default here, would make every optional argument required.
     about = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    return [{"type": "function", **about, "strict": False}]
+    return {"type": "function", **about, "strict": False}

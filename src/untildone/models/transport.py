@@ -58,8 +58,9 @@ async def _pool() -> _Pool:
     if loop not in _pools:
         _pools[loop] = _Pool()
         await anext(_pools[loop].life)
-        for abandoned in [each for each in list(_pools) if each.is_closed()]:
-            await _pools[abandoned].life.aclose()
+        for other in list(_pools):
+            if other.is_closed() and (abandoned := _pools.pop(other, None)):
+                await abandoned.life.aclose()
     return _pools[loop]
 
 

@@ -90,6 +90,8 @@ class WireModel(ABC):
                     break
                 spent = self._with_usage_of(draft, spent)
                 if feature := self._give_up(fault, request, extra, body):
+                    if draft.has_spoken:
+                        emit(Voided(fault.told))
                     emit(Progress(f"{self.settings.spec} goes on without {feature}. {fault.told}"))
                     continue
                 failures += 1
