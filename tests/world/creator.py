@@ -6,6 +6,7 @@ import textwrap
 
 from untildone.core.text import digest
 from untildone.testing import ScriptedModel
+from untildone.world import World
 
 
 def agent(body="return await ctx.ask(message)", persona="PERSONA", top=""):
@@ -29,6 +30,14 @@ FORWARDER = agent("""
         except RuntimeError:
             pass
     return idea
+""")
+# A -> B -> A, begun by every agent.
+PING_PONG = agent("""
+    if message.startswith("pong"):
+        return await ctx.ask(message)
+    if message.startswith("ping"):
+        return await ctx.send(message.split()[1], "pong " + ctx.name)
+    return await ctx.send(ctx.peers()[0], "ping " + ctx.name) if ctx.peers() else "alone"
 """)
 
 
@@ -74,3 +83,20 @@ class Script:
 
 def ordered(commission):
     return re.findall(r"Make (agent\d+)\.", commission)[-1]
+
+
+async def lived(script, *, agents=2, seed=1, run=None, **options):
+    """The outcome of a world on this script, with the model that served it."""
+    model = script.model()
+    outcome = await World(model, **options).run("Go", agents=agents, seed=seed, **(run or {}))
+    return outcome, model
+
+
+def texts(outcome):
+    return {idea.agent: idea.text for idea in outcome.output.ideas}
+
+
+def asks(model):
+    return [
+        each for each in model.requests if not each.system.startswith(("You create", "You inv"))
+    ]

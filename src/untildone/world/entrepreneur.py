@@ -12,11 +12,11 @@ class Agent:
     system_message = (
         f"You are {persona}. Your sectors: {', '.join(sectors)}. Your tastes: {tastes}. "
         f"Your strengths: {strengths}. Your weaknesses: {weaknesses}. "
-        "Come up with one business idea, or refine the one you are given, in two sentences."
+        "You come up with business ideas, and refine those of others."
     )
 
     async def handle(self, message: str, ctx: Any) -> str:
-        idea: str = await ctx.ask(message)
+        idea: str = await ctx.ask(f"{message}\n\nDescribe one idea, in two short sentences.")
         if ctx.random() < self.forward_chance and (peers := ctx.peers()):
             peer = peers[int(ctx.random() * len(peers))]
             try:

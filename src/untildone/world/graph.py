@@ -63,6 +63,11 @@ class Graph:
         ]
         return cls(nodes, arrows, radius, height, len(messages) - shown.total())
 
+    def paths_of(self, name: str) -> str:
+        return "".join(
+            arrow.path for arrow in self.arrows if name in (arrow.sender, arrow.receiver)
+        )
+
 
 def _first_pairs(messages: Sequence[Message]) -> list[Pair]:
     """Of the first ideas' messages, as far as their agents fit."""
@@ -91,10 +96,9 @@ def _places(pairs: tuple[Pair, ...], height: int, radius: int) -> dict[str, comp
         push = np.maximum(gap * (1.25 + 2 * reach) - distance, 0) * gap / distance
         push += 4 * np.maximum(3.4 * radius - distance, 0)
         force = (apart / distance * push).sum(axis=1) * (0.3 - 0.15 * reach)
-        pull = (at[ends] - at[starts]) * 0.6
+        pull = (at[ends] - at[starts]) * 0.4 * min(8 * reach, 1) ** 2  # a crowd spreads out at last
         np.add.at(force, starts, pull)
         np.add.at(force, ends, -pull)
-        force -= at * 0.02
         at += force / (np.abs(force) + 1e-9) * np.minimum(np.abs(force), reach * gap)
         at = at.real.clip(-half.real, half.real) + 1j * at.imag.clip(-half.imag, half.imag)
     return dict(zip(order, (at + complex(WIDTH / 2, height / 2)).tolist(), strict=True))

@@ -3,49 +3,62 @@
 import ast
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from untildone.world.source import parsed
 
-_SHARE_OF_WORDS = 0.15
-_MOST_WORDS = 10  # or a long template would hide any new persona
+_SHARE_OF_PHRASES = 0.15
+_MOST_PHRASES = 12  # or a long template would hide any new persona
 _SHARE_OF_LOGIC = 0.05
+_IDLE = ast.expr_context | ast.Import | ast.ImportFrom | ast.Pass
 
 
 @dataclass(frozen=True)
 class Likeness:
-    """Comments, docstrings, layout, numbers and the names of variables are no part of it."""
+    """Comments, docstrings, annotations, imports, numbers and variables' names do not count."""
 
-    words: frozenset[str]
+    phrases: frozenset[str]  # each two words in a row
     logic: Counter[str]
 
     @classmethod
     def of(cls, source: str) -> "Likeness":
-        words: set[str] = set()
+        phrases: set[str] = set()
         logic: Counter[str] = Counter()
-        for parent in ast.walk(parsed(source)):
-            if _is_remark(parent):
-                continue
-            for node in ast.iter_child_nodes(parent):
+        ahead: list[ast.AST] = [parsed(source)]
+        while ahead:
+            parent = ahead.pop()
+            for node in _parts(parent):
                 if isinstance(node, ast.Constant) and isinstance(node.value, str):
-                    words.update(re.findall(r"\w+", node.value.casefold()))
-                elif not _is_remark(node) and not isinstance(node, ast.expr_context):
-                    logic[f"{type(parent).__name__}>{_step(node)}"] += 1
-        return cls(frozenset(words), logic)
+                    words = re.findall(r"\w+", node.value.casefold())
+                    phrases.update(map(" ".join, pairwise(["", *words, ""] if words else [])))
+                else:
+                    logic[f"{_step(parent)}>{_step(node)}"] += 1
+                    ahead.append(node)
+        return cls(frozenset(phrases), logic)
 
     def is_near(self, other: "Likeness") -> bool:
-        shared = len(self.words & other.words)
-        in_all = len(self.words) + len(other.words) - shared
-        if in_all - shared > min(_SHARE_OF_WORDS * in_all, _MOST_WORDS):
+        shared = len(self.phrases & other.phrases)
+        in_all = len(self.phrases) + len(other.phrases) - shared
+        if in_all - shared > min(_SHARE_OF_PHRASES * in_all, _MOST_PHRASES):
             return False
         differing = (self.logic - other.logic) + (other.logic - self.logic)
         return differing.total() <= _SHARE_OF_LOGIC * (self.logic | other.logic).total()
 
 
-def _is_remark(node: ast.AST) -> bool:
-    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+def _parts(parent: ast.AST) -> Iterator[ast.AST]:
+    annotations = [getattr(parent, field, None) for field in ("annotation", "returns")]
+    for node in ast.iter_child_nodes(parent):
+        is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+        if not (is_docstring or node in annotations or isinstance(node, _IDLE)):
+            yield node
 
 
 def _step(node: ast.AST) -> str:
     called = node.func if isinstance(node, ast.Call) else None
-    return called.attr if isinstance(called, ast.Attribute) else type(node).__name__
+    return (
+        called.attr
+        if isinstance(called, ast.Attribute)
+        else type(node).__name__.removeprefix("Ann")
+    )

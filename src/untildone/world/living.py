@@ -1,5 +1,6 @@
 """The world's own run: make a generation, ask for its ideas, score it, and breed the next."""
 
+import asyncio
 import contextlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,11 +8,12 @@ from pathlib import Path
 from msgspec import convert, to_builtins
 
 from untildone.core.ending import Ending, Halt, Parked
+from untildone.core.errors import UntildoneError
 from untildone.core.events import Noted
 from untildone.core.run import Run
 from untildone.evals.case import Case
 from untildone.world import folder, prompts
-from untildone.world.lanes import in_lanes, raise_first
+from untildone.world.lanes import LANES, in_lanes, raise_first
 from untildone.world.making import Order, make
 from untildone.world.messaging import Refinement, deliver, envelope_for
 from untildone.world.registry import Way, name_of, number_of, registry_of
@@ -27,11 +29,20 @@ _FAILURES_SHOWN = 5
 
 async def live(society: Society, cases: Sequence[Case], out: Path | None, run: Run) -> Ending:
     """With `out`, each agent and idea is written there as soon as it exists."""
-    return await _Life(society, cases, out, run).ending()
+    life = _Life(society, cases, out, run)
+    try:
+        return await life.ending()
+    except asyncio.CancelledError:
+        for task in life.head_starts.values():
+            task.cancel()
+        raise
+    finally:
+        await asyncio.gather(*life.head_starts.values(), return_exceptions=True)
 
 
 class _Life:
     def __init__(self, society: Society, cases: Sequence[Case], out: Path | None, run: Run) -> None:
+        self.head_starts: dict[str, asyncio.Task[None]] = {}  # by the agent's name
         self._society = society
         self._out = out
         self._run = run
@@ -70,16 +81,26 @@ class _Life:
             parent = parents[(number - 1) % size % len(parents)] if parents else None
             order = Order(name, self._brief, generation, parent, tasks=self._tasks)
             told = lessons.get(parent or "")
-            if await run.once(MADE, name, lambda: make(self._society, run, order, told)):
-                return
-            await self._registry.refresh()
-            # It gets as far as it can without its peers. Whatever stops it is met again below.
-            with contextlib.suppress(Parked, Halt, Outage):
-                await self._ask_for_idea(name)
+            problem = await run.once(MADE, name, lambda: make(self._society, run, order, told))
+            if problem is None and len(self.head_starts) < LANES:
+                self.head_starts[name] = asyncio.create_task(self._head_start(name))
 
         numbers = range((generation - 1) * size + 1, generation * size + 1)
         made = run.state.notes.get(MADE, {})
         return await in_lanes(bring_to_life, (n for n in numbers if name_of(n) not in made))
+
+    async def _head_start(self, name: str) -> None:
+        """An idea gets as far as it can without peers. Whatever stops it here is met again."""
+        with contextlib.suppress(Parked, Halt, UntildoneError):
+            await self._registry.refresh()
+            await self._ask_for_idea(name)
+        del self.head_starts[name]
+
+    async def _finish_idea(self, name: str) -> None:
+        if name in self.head_starts:
+            await self.head_starts[name]
+        if name not in self._run.state.notes.get(IDEAS, {}):
+            await self._ask_for_idea(name)
 
     async def _gather_ideas(self, generation: int) -> list[Outage]:
         """Also those of the agents that are created meanwhile."""
@@ -90,7 +111,7 @@ class _Life:
             if not (names := [name for name in self._born_by(generation) if name not in asked]):
                 return outages
             asked.update(names)
-            outages += await in_lanes(self._ask_for_idea, names)
+            outages += await in_lanes(self._finish_idea, names)
 
     async def _ask_for_idea(self, name: str) -> None:
         agent = self._registry.agents[name]

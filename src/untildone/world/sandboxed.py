@@ -26,19 +26,26 @@ _LIMITS: monty.ResourceLimits = {"max_feed_duration_secs": SECONDS, "max_memory"
 # Follows the agent's source, so that the line numbers in its errors are right.
 _CONTEXT = """
 
+def _text(what, value):
+    if not isinstance(value, str):
+        hint = " Is an await missing?" if "coroutine" in repr(type(value)) else ""
+        raise TypeError(f"{what} must be a str, not {type(value).__name__}.{hint}")
+    return value
+
+
 class _Context:
     def __init__(self, name, agent):
         self.name = name
         self._agent = agent
 
     async def ask(self, prompt):
-        return await _call("ask", self._agent.system_message, prompt)
+        return await _call("ask", self._system_message(), _text("A prompt", prompt))
 
     async def send(self, name, text):
-        return await _call("send", name, text)
+        return await _call("send", _text("A name", name), _text("A message", text))
 
     async def create(self, brief):
-        return await _call("create", brief)
+        return await _call("create", _text("A brief", brief))
 
     def peers(self):
         return _call("peers")
@@ -47,15 +54,19 @@ class _Context:
         return _draw()
 
     def remember(self, key, value):
-        _call("remember", key, value)
+        _call("remember", _text("A key", key), value)
 
     def recall(self, key, default=None):
-        value = _call("recall", key)
+        value = _call("recall", _text("A key", key))
         return default if value is None else value
 
+    def _system_message(self):
+        return _text("system_message", self._agent.system_message)
 
-_agent = Agent()
-(_agent.system_message, await _agent.handle(_message, _Context(_name, _agent)))
+
+_ctx = _Context(_name, Agent())
+_reply = _text("What handle returns", await _ctx._agent.handle(_message, _ctx))
+(_ctx._system_message(), _reply)
 """
 _AWAITED = {"ask": (str, str), "send": (str, str), "create": (str,)}
 _PARAMETERS = {**_AWAITED, "peers": (), "remember": (str, object), "recall": (str,)}
@@ -168,11 +179,12 @@ class Handle:
     def _admitted(self, given: tuple[Any, ...]) -> Call:
         kind, arguments = str(given[:1] and given[0]), list(given[1:])
         types = _PARAMETERS.get(kind)
-        if types is None or len(types) != len(arguments):
+        if (
+            types is None
+            or len(types) != len(arguments)
+            or not all(map(isinstance, arguments, types))
+        ):
             raise Fault("It made a call that ctx does not have.")
-        if not all(map(isinstance, arguments, types)):
-            also = ", and so must system_message be" if kind == "ask" else ""
-            raise Fault(f"What ctx.{kind} is given must be a str{also}.")
         try:
             encoded = msgspec.json.encode(arguments)
         except (TypeError, ValueError, RecursionError):
@@ -207,11 +219,9 @@ async def _result(serve: Serve, call: Call) -> monty.ExternalSettledResult:
 
 
 def _handled(output: Any) -> Handled:
-    system_message, reply = output
-    if not isinstance(system_message, str) or not system_message.strip():
-        raise Fault("system_message must be a str that is not empty.")
-    if not isinstance(reply, str):
-        raise Fault(f"handle must return a str, and returned {reply!r:.60}. Is an await missing?")
+    system_message, reply = map(str, output)
+    if not system_message.strip():
+        raise Fault("system_message is empty.")
     if max(len(reply), len(system_message)) > LONGEST_TEXT:
         raise Fault(f"Its reply or system_message has over {LONGEST_TEXT:,} characters.")
     return Handled(system_message, reply)
