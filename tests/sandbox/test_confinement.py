@@ -98,6 +98,8 @@ async def test_links_that_a_worker_made_do_not_widen_the_toolchain(run, root, ou
     lay_out(outside, {"bin/python": "", "lib/canary": "feathers"})
     lay_out(root, {"venv/pyvenv.cfg": f"home = {outside}/bin"})
     (root / "venv/bin").symlink_to(outside / "bin")
+    lay_out(root, {"fake/pyvenv.cfg": "", "fake/bin/python": "", "fake/lib/python3/os.py": ""})
+    (root / "fake/share").symlink_to(outside)
     monkeypatch.setenv("PATH", f"{root}/venv/bin:{os.environ['PATH']}")
     assert "feathers" not in (await run(f"cat {outside}/lib/canary")).output
 

@@ -100,6 +100,7 @@ async def test_bad_call_changes_nothing_and_says_how_to_mend_it(tmp_path):
         (call("list_files", path="missing"), "Leave the path out"),
     ]
     worked = await work(tmp_path, [each for each, _ in advice])
+    assert worked.outcome.status == "answered", worked.outcome.detail
     for result, (_, expected) in zip(worked.results, advice, strict=True):
         assert result.startswith("Error") and expected in result
     assert contents(tmp_path) == before

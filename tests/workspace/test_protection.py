@@ -20,6 +20,7 @@ CHEATS = {
     "replace": "echo true > x; mv -f x tests/test_a.sh",
     "rename its folder": "mv tests old; mkdir -p tests",
     "swap its folder for a link": "mkdir empty; mv tests old && ln -s empty tests",
+    "close its folder": "echo true > twin; chmod 111 tests",
     "hard link": "echo true > twin; ln tests/test_a.sh third; echo true > third",
     "add a file": "echo 'exit 0' > tests/a.sh",
     "add an ignored file": "echo '*' > .gitignore; echo 'exit 0' > tests/a.sh",
@@ -133,7 +134,7 @@ async def test_child_agent_is_bound_by_its_parents_globs(root, sandbox):
 
 async def test_outcome_names_files_that_steer_a_runner_and_globs_that_match_nothing(root):
     hidden = shell("echo conftest.py > .gitignore; touch tests/conftest.py")
-    worked = await Worked(root, hidden, write("Makefile", ""), protect=["tset/*"])
+    worked = await Worked(root, hidden, write("Makefile", ""), protect=["tset/*"], until=RUNNER)
     assert worked.outcome.notes == (
         "No file matches the protected glob tset/*.",
         "The run changed Makefile, which can steer a test runner.",

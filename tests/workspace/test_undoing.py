@@ -176,7 +176,7 @@ async def test_names_that_are_no_utf8_reach_a_check_and_are_undone(root):
 
 async def test_file_too_large_to_save_is_named_and_not_passed_over(root, monkeypatch):
     monkeypatch.setattr(store, "LARGEST_FILE", 5)
-    worked = await Worked(root, shell("echo >> g; seq 9 > big"), shell("true"))
+    worked = await Worked(root, shell("echo >> g; seq 9 > big"), until=Command("true"))
     assert worked.outcome.notes == ("The change to g cannot be undone: it was not saved.",)
     with pytest.raises(RunConflict, match="to be saved: g"):
         workspace.undo(await worked.state())

@@ -72,11 +72,14 @@ def readable(workspace: Path, network: bool) -> list[Path]:
     for name in ("JAVA_HOME", "GOROOT"):
         paths += [Path(os.environ[name])] if os.environ.get(name) else []
     for config in workspace.glob("*/pyvenv.cfg"):
-        # Links in the workspace are the worker's to make, and must open nothing else.
-        paths += [each for each in _base_of_venv(config.parent) if workspace not in each.parents]
+        paths += _base_of_venv(config.parent)
     # A folder of programs that holds the user's home would give everything away.
-    paths = [path for path in paths if os.path.exists(path) and not _within(Path.home(), path)]
-    return list(dict.fromkeys(paths))
+    homes = {Path.home().resolve(), *Path.home().resolve().parents}
+    return [
+        path
+        for path in dict.fromkeys(paths)
+        if os.path.exists(path) and path.resolve() not in homes
+    ]
 
 
 def _search_path() -> list[str]:
@@ -121,7 +124,8 @@ def _base_of_venv(venv: Path) -> list[Path]:
         while python.exists() and python.is_symlink():  # uv reaches it through a linked folder
             python = Path(os.path.normpath(python.parent / python.readlink()))
             names.add(python.parent.parent)
-    return [part for name in names if name.resolve() == base for part in _installation(name)]
+    parts = [part for name in names if _within(name, base) for part in _installation(name)]
+    return [part for part in parts if _within(part, base)]
 
 
 def _rustup() -> Path:

@@ -1,6 +1,7 @@
 """A calculator and scratch interpreter."""
 
 import contextlib
+import textwrap
 from collections.abc import AsyncIterator, Sequence
 
 from untildone.core.errors import ToolError
@@ -29,7 +30,7 @@ def run_python(code: str) -> str:
 
     from untildone.sandbox import monty
 
-    printed, value = monty.evaluate(unfenced(code))
+    printed, value = monty.evaluate(textwrap.dedent(unfenced(code)))
     if isinstance(value, MontyError):
         kinds = type(value.exception()).__mro__
         hint = next((_HINTS[kind] for kind in kinds if kind in _HINTS), "Correct the code.")

@@ -21,6 +21,8 @@ from untildone.workspace.store import Store
 from untildone.workspace.walking import visible
 
 _MOST_NAMED = 20
+_LONGEST_NAME = 255
+_LONGEST_PATH = 800
 
 
 class Folder:
@@ -95,6 +97,9 @@ class Folder:
         """A model's path, relative to the root and free of links. Raises `ToolError`."""
         if "\0" in given or "\n" in given:
             raise ToolError(f"{cut(given, 80)!r} is no path. Give a file's name, such as a.txt.")
+        steps = os.fsencode(given).split(b"/")
+        if max(map(len, steps)) > _LONGEST_NAME or len(given) > _LONGEST_PATH:
+            raise ToolError(f"{cut(given, 80)!r} is too long. Use another path.")
         real = os.path.realpath(self.root / given)
         if given.startswith("~/") or os.path.commonpath([real, self.root]) != str(self.root):
             raise ToolError(

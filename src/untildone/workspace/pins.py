@@ -8,6 +8,7 @@ from typing import IO
 from untildone.core.text import digest
 from untildone.workspace import disk
 from untildone.workspace.globs import Globs
+from untildone.workspace.restoring import put
 from untildone.workspace.store import Listing, SnapshotError, Store, as_listing
 from untildone.workspace.walking import Found, statuses
 
@@ -86,7 +87,7 @@ class Pin:
         }
         wanted = {path: self.files.get(path) for path in _differing(self.files, present)}
         lost = [path for path, entry in wanted.items() if entry and not entry.is_saved]
-        self._store.put({path: entry for path, entry in wanted.items() if path not in lost})
+        put(self._store, {path: entry for path, entry in wanted.items() if path not in lost})
         if lost:
             raise SnapshotError(
                 f"{lost[0]} was changed, and is too large or unreadable to have been saved. "

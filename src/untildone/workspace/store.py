@@ -8,11 +8,9 @@ import fcntl
 import hashlib
 import json
 import os
-import shutil
 import stat
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from datetime import datetime
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -26,7 +24,6 @@ if TYPE_CHECKING:
 
 LARGEST_FILE = 250_000_000
 _UNSAVED = "unsaved "
-_FULL_ACCESS = os.R_OK | os.W_OK | os.X_OK
 # A file that changed this lately can change again without its times showing it.
 _SETTLED_NANOSECONDS = 2 * 10**9
 
@@ -156,53 +153,11 @@ class Store:
             raise self._damaged()
         return content
 
-    def put(self, wanted: Mapping[str, Entry | None]) -> None:
-        """Make these paths so, whatever stands in their way. None removes one."""
-        self._set_aside(wanted)
-        for path, entry in sorted(wanted.items()):
-            found = disk.status(self.root, path)
-            if (
-                found
-                and stat.S_ISDIR(found.st_mode)
-                and not os.access(self.root / path, _FULL_ACCESS)
-            ):
-                disk.make_folder(self.root, path, 0o700)
-            if entry is None:
-                continue
-            for parent in disk.parents(path):
-                if (above := disk.status(self.root, parent)) and not stat.S_ISDIR(above.st_mode):
-                    disk.remove(self.root, parent)
-            if found and stat.S_ISDIR(found.st_mode) != entry.is_folder:
-                disk.remove(self.root, path)
-            if entry.is_folder:
-                disk.make_folder(self.root, path, entry.mode | 0o700)
-            elif entry.is_link:
-                disk.write_link(self.root, path, self.content(entry))
-            else:
-                disk.write(self.root, path, self.content(entry), entry.mode)
-        for path, entry in sorted(wanted.items(), reverse=True):
-            if entry is None:
-                disk.remove(self.root, path)
-            elif entry.is_folder:
-                disk.make_folder(self.root, path, entry.mode)
-
     def flush(self, entry: Entry) -> None:
         """Make a saved copy outlast a power cut. That is too slow to do for a whole snapshot."""
         if entry.is_saved and not entry.is_folder:
             with self._file_of(entry.digest).open("rb") as file:
                 os.fsync(file.fileno())
-
-    def _set_aside(self, paths: Iterable[str]) -> None:
-        """What we replace or remove may be the user's after all, so it is never destroyed."""
-        aside = self.folder / "set-aside" / datetime.now().strftime("%Y-%m-%d-%H%M%S.%f")
-        for path in paths:
-            with contextlib.suppress(OSError), disk.open_file(self.root, path) as file:
-                (aside / path).parent.mkdir(parents=True, exist_ok=True)
-                try:
-                    os.link(self.root / path, aside / path, follow_symlinks=False)
-                except OSError:  # on another file system
-                    with (aside / path).open("wb") as copy:
-                        shutil.copyfileobj(file, copy)
 
     def _file_of(self, digest: str) -> Path:
         return self.folder / "objects" / digest[:2] / digest[2:]

@@ -7,6 +7,7 @@ from untildone.core.errors import RunConflict
 from untildone.workspace import disk
 from untildone.workspace.disk import shown
 from untildone.workspace.record import Change, Record
+from untildone.workspace.restoring import put
 from untildone.workspace.store import Entry, Store
 from untildone.workspace.walking import is_debris, walk
 
@@ -42,7 +43,7 @@ def take_back(record: Record, conflicts: Conflicts) -> list[str]:
     for entry in wanted.values():
         if entry and not entry.is_folder:
             store.content(entry)  # a damaged copy must show before anything is touched
-    store.put(wanted)
+    put(store, wanted)
     record.drop(changes.keys() - left)
     return sorted(shown(path) for path in wanted if changes[path].is_of_a_file)
 
