@@ -44,6 +44,8 @@ def worker():
     results = yield call("browser_open", url=scripted)
     results = yield call("browser_type", ref=ref_of("Size", results[-1]), text="M8")
     results = yield call("browser_click", ref=ref_of("Get price", results[-1]))
+    while "$" not in results[-1]:  # a busy machine draws late
+        results = yield call("browser_read")
     rows.append(row(results[-1]))
     yield call("browser_screenshot")
     yield report(price for price, _ in rows)
@@ -120,4 +122,5 @@ def test_supplier_task_passes_after_one_rejection_and_one_approval(tmp_path, pro
     last_step = [request for request in server.requests if not request.is_judge][-1]
     assert "The prices have no sources." in last_step.text
     assert "image/jpeg" in last_step.text
+    assert "cannot be found" not in first.stdout  # Chromium asked for no host of its own
     assert "key-of-" not in first.stdout + second.stdout

@@ -8,20 +8,30 @@ import psutil
 
 from untildone import Agent, Budget
 from untildone.core.messages import ToolMessage
-from untildone.testing import ScriptedModel
+from untildone.testing import ScriptedModel, call
 
 TIME_SERVER = {"command": sys.executable, "args": ["-m", "mcp_server_time", "--local-timezone=UTC"]}
 FAULTY_SERVER = str(Path(__file__).with_name("mcp_server.py"))
 
 
+class Showing(str):
+    """A step that reads the page again until it has this text: a busy machine draws late."""
+
+
 def stepping(*steps, context=None):
     """A model that takes these steps. A step may be a function of the latest result's text."""
 
+    left, superseded = list(steps), set()
+
     def script(request):
-        model.results = [each for each in request.messages if isinstance(each, ToolMessage)]
-        if len(model.requests) > len(steps):
-            return "Finished."
-        step = steps[len(model.requests) - 1]
+        given = (each for each in request.messages if isinstance(each, ToolMessage))
+        model.results = [each for each in given if each.call not in superseded]
+        if left and isinstance(left[0], Showing):
+            if left[0] not in model.results[-1].text:
+                superseded.add(model.results[-1].call)
+                return call("browser_read")
+            left.pop(0)
+        step = left.pop(0) if left else "Finished."
         return step(model.results[-1].text) if callable(step) else step
 
     model = ScriptedModel(script, context=context)

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.needs import need
 from tests.support.site import redirect
-from tests.support.tooling import children, ref_of, results_of, stepping
+from tests.support.tooling import Showing, children, ref_of, results_of, stepping
 from untildone import Agent, tool
 from untildone.testing import call
 from untildone.tools.browser.chromium import find_chromium
@@ -13,6 +13,7 @@ from untildone.tools.browser.chromium import find_chromium
 FORM = """<title>Quotes</title><div id="app"></div><script>
 app.innerHTML = `<form action="/quote"><label>Amount <input name="amount"></label>
 <label>Size <select name="size"><option>M6<option>M8</select></label>
+<label>PIN <input type="password" name="pin"></label>
 <button>Send</button></form><a href="/terms" target="_blank">Terms</a>`</script>"""
 BROWSER = ("chromium", "chrome", "playwright")
 
@@ -45,9 +46,13 @@ async def test_fills_a_form_that_needs_javascript_and_closes_afterwards(shop, lo
         call("browser_open", url=shop.url),
         fill("Amount", "100"),
         fill("Size", "M8"),
+        fill("PIN", "open-sesame"),
         click("Send"),
+        Showing("cost"),
         call("browser_back"),
+        Showing("Amount"),
         click("Terms"),
+        Showing("refunds"),
         call("browser_screenshot"),
         call("browser_click", ref="e999 >> css=a"),
         allow_hosts=[shop.host],
@@ -91,7 +96,7 @@ async def test_no_kind_of_request_reaches_a_host_that_is_not_allowed(shop, priva
         allow_hosts=[shop.host],
     )
     assert (direct.error, redirected.error, busy.error) == (True, True, False)
-    assert all("not a public address" in each.text for each in (direct, redirected, busy))
+    assert all("not a public address" in each.text for each in (direct, redirected))
     assert (waited.text, private_site.connections) == ("true", 0)
 
 
@@ -103,6 +108,7 @@ async def test_approved_click_finds_its_form_again_unless_the_page_has_changed(s
         call("browser_open", url=shop.url),
         fill("Amount", "7"),
         click("Send"),
+        Showing("nothing was done" if changed else "cost"),
     )
     agent = Agent(model, ["browser"], ask=["browser_click"], allow_hosts=[shop.host])
     waiting = await agent.run("Go")

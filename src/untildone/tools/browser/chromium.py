@@ -27,7 +27,7 @@ _FLAGS = (
     "--disable-domain-reliability",
     "--disable-sync",
     "--no-pings",
-    "--autofill-server-url=off",  # or it describes every form that it sees to Google
+    "--autofill-server-url=data:,",  # or it describes every form that it sees to Google
     # Pages leave all look-ups to the gate, so this stops only Chromium's own traffic.
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     # UDP would go round the gate.
