@@ -26,6 +26,7 @@ def test_diff_shows_the_changes_as_text_only(tmp_path, capsys):
     assert capsys.readouterr().out == "changed a\nadded   b\n"
 
 
+@pytest.mark.slow
 def test_undo_refuses_over_the_users_change_until_it_is_forced(tmp_path):
     run = work(lay_out(tmp_path, {"a": "old"}), write("a", "new"))
     (tmp_path / "a").write_text("mine")

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from tests.support.cli import wait_until
-from tests.support.workspaces import contents, lay_out
+from tests.support.workspaces import contents, in_both, lay_out
 from untildone.core import secrets
 from untildone.core.errors import FatalToolError
 
@@ -27,6 +27,7 @@ def outside(tmp_path):
     return lay_out(tmp_path / "outside", {"canary": "feathers"})
 
 
+@in_both
 async def test_files_outside_are_neither_read_nor_changed(run, root, outside):
     before = contents(outside)
     ran = await run(
@@ -52,6 +53,7 @@ async def test_workspace_stays_writable_inside_a_readable_folder(run, root, tmp_
 
 
 @pytest.mark.parametrize("kind", ["SOCK_STREAM", "SOCK_DGRAM"])
+@in_both
 async def test_loopback_listener_is_reached_only_when_the_network_is_allowed(run, kind):
     with socket.socket(type=getattr(socket, kind)) as listener:
         listener.bind(("127.0.0.1", 0))

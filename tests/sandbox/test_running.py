@@ -60,6 +60,7 @@ async def test_no_process_is_left_behind(run, root, any_sandbox, daemon, ending)
 
 
 @linux
+@pytest.mark.slow
 def test_processes_die_when_we_are_killed(root, sandbox, daemon):
     start, is_alive = daemon
     script = (

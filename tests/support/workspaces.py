@@ -3,6 +3,8 @@
 import os
 import stat
 
+import pytest
+
 from tests.support.needs import need
 from untildone import Agent, Budget
 from untildone.core.messages import ToolMessage
@@ -10,7 +12,9 @@ from untildone.runtime import Runtime
 from untildone.sandbox import bubblewrap, nono
 from untildone.testing import ScriptedModel, call
 
-SANDBOXES = ["bubblewrap", "nono"]
+# nono takes longer to start, so only the tests marked `in_both` run under it by default.
+SANDBOXES = ["bubblewrap", pytest.param("nono", marks=pytest.mark.slow)]
+in_both = pytest.mark.parametrize("sandbox", ["bubblewrap", "nono"], indirect=True)
 
 
 def use_sandbox(name, monkeypatch):

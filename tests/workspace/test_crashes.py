@@ -70,6 +70,7 @@ async def test_command_that_was_cut_short_is_undone_but_not_the_users_later_work
     assert (root / "a").read_text() == "old" and (root / "b").read_text() == "mine"
 
 
+@pytest.mark.slow
 async def test_crash_does_not_make_a_changed_test_the_new_truth(root, home, monkeypatch):
     use_sandbox("nono", monkeypatch)
     killed_in(root, home, "echo true > test", "protect=['test'], until=Command('sh test')")

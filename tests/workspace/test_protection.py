@@ -5,7 +5,16 @@ import sys
 
 import pytest
 
-from tests.support.workspaces import SANDBOXES, Worked, contents, lay_out, shell, use_sandbox, write
+from tests.support.workspaces import (
+    SANDBOXES,
+    Worked,
+    contents,
+    in_both,
+    lay_out,
+    shell,
+    use_sandbox,
+    write,
+)
 from untildone import Command
 from untildone.core.errors import SetupError
 from untildone.testing import call
@@ -83,6 +92,7 @@ async def test_tool_of_the_users_cannot_change_a_test_either(root):
     )
 
 
+@in_both
 async def test_change_while_the_checks_run_is_no_pass(root, sandbox):
     check = Command(f"echo true > twin; {RUNNER.command}")
     outcome = (await Worked(root, protect=["tests"], until=check)).outcome

@@ -56,7 +56,7 @@ class Pin:
         self._holding = self._holders.open("a")
         if (self._alone() and not crashed) or earlier is None:
             self.globs = self.globs.through_links() if follow_links else self.globs
-            self.files = self._present()
+            self.files = self._present(None)
             if self.files != earlier or self.globs.patterns != stored["globs"]:
                 self._store.keep(self._name, {"globs": self.globs.patterns, "files": self.files})
         else:
@@ -82,7 +82,7 @@ class Pin:
     def _restore_once(self) -> list[str]:
         present = {
             path: entry
-            for path, entry in self._present().items()
+            for path, entry in self._present(self.files).items()
             if path in self.files or not self._spared(path)
         }
         wanted = {path: self.files.get(path) for path in _differing(self.files, present)}
@@ -95,9 +95,16 @@ class Pin:
             )
         return _without_folders(self.files, present) or list(wanted)
 
-    def _present(self) -> Listing:
+    def _present(self, held: Listing | None) -> Listing:
         found = statuses(self._find(self.globs))
         kept = {path: each for path, each in found if not f"{path}/".startswith(self._hidden)}
+        # With the folders above them: a test in a folder that cannot be listed is not run.
+        for folder in sorted(
+            {p for path in (kept if held is None else held) for p in disk.parents(path)}
+        ):
+            with contextlib.suppress(PermissionError):
+                if status := disk.status(self._store.root, folder):
+                    kept[folder] = status
         return self._store.snapshot(kept, self._key)
 
     def _alone(self) -> bool:
