@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from tests.models.kit import REQUEST, SPECS, TOOLS, agent_on, ask, on_every_protocol
 from tests.support.server import Say, ScriptedServer
-from untildone import Budget, Image
+from untildone import Budget, Image, Tool
 from untildone.core.messages import (
     AssistantMessage,
     ModelSettings,
@@ -132,6 +132,24 @@ def test_only_a_schema_that_can_be_enforced_is_called_strict():
     )
     for kind in (Optional, Open, Bounded, list[int]):
         assert strict(TypeAdapter(kind).json_schema()) is None
+
+
+@pytest.mark.parametrize("spec", [*SPECS.values(), "groq:test"])
+async def test_a_tool_with_a_dot_in_its_name_works_where_providers_refuse_dots(spec):
+    dotted = Tool(
+        name="time.now", description="", parameters={"type": "object"}, function=lambda: "noon"
+    )
+    with ScriptedServer(lambda r: "Noon." if r.results else call(r.tools[0])) as server:
+        await agent_on(server, spec, tools=[dotted]).run("Go.")
+    assert server.requests[1].results == ["noon"]
+    assert server.requests[1].tools[0] in server.requests[1].text
+    assert ("time.now" in json.dumps(server.requests[1])) == (spec == SPECS["chat"])
+
+
+def test_another_models_calls_get_the_fields_that_gemini_and_deepseek_demand():
+    first, second = body("gemini:m", with_results("a", "b"))["messages"][2]["tool_calls"]
+    assert first["extra_content"]["google"]["thought_signature"] and "extra_content" not in second
+    assert body("deepseek:m", with_results("a"))["messages"][2]["reasoning_content"] == ""
 
 
 def with_results(*ids, after=()):

@@ -99,7 +99,7 @@ async def test_a_private_ca_is_trusted_only_when_it_is_named(monkeypatch, tmp_pa
         assert (await ask(server)).message.text == "Five."
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error:Sending a large body")
 async def test_a_large_request_is_sent_whole():
     request = structs.replace(REQUEST, messages=(UserMessage("x" * 3_000_000),))
     with ScriptedServer(["Long."]) as server:

@@ -110,7 +110,10 @@ class ScriptedServer:
         self.url = f"{'https' if self._ssl else 'http'}://127.0.0.1:{self.port}/v1"
         ready.set()
         await self._stop.wait()
+        transports = [each.transport for each in server.connections if each.transport]
         await runner.cleanup()
+        for transport in transports if self._ssl else ():
+            transport.abort()  # TLS would wait for the client's goodbye
 
     async def _handle(self, http):
         if http.method != "POST":

@@ -21,9 +21,9 @@ from untildone.models.encoding import (
     call_id,
     data_url,
     encode,
-    name_of,
     own,
     tool_list,
+    tool_name,
     transcript,
 )
 from untildone.models.providers import kind_of
@@ -32,7 +32,7 @@ from untildone.models.wire import WireModel
 
 _BRIDGE = {"role": "assistant", "content": "I see."}
 _NO_IMAGES = "\n[The result has an image, which this model cannot be shown.]"
-# Gemini 3 refuses a past call without a signature, and documents this one for others' calls.
+# Gemini 3 refuses a past turn without a signature, and documents this one for others' calls.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
@@ -67,7 +67,7 @@ class ChatModel(WireModel):
         return {
             "model": self.name,
             "messages": array(opening, transcript(request.messages, self.dialect, self._items)),
-            "tools": tool_list(request.tools, "chat", _tool) if request.tools else None,
+            "tools": tool_list(request.tools, self.dialect, self._tool) if request.tools else None,
             "response_format": _format(schema) if schema and enforced else None,
             "temperature": self.temperature(request),
             limit: self.max_output(request),
@@ -118,15 +118,22 @@ class ChatModel(WireModel):
             item["content"] = [thinking, *([_text(message.text)] if message.text else [])]
         elif kept:
             item[kept["thought_in"]] = message.thought
-        elif message.calls and kind_of(self.settings.spec) == "deepseek":
-            item["reasoning_content"] = ""  # when it thinks, it refuses a past call without this
+        elif kind_of(self.settings.spec) == "deepseek":
+            item["reasoning_content"] = ""  # when it thinks, it refuses a past turn without this
         return item
+
+    def _tool(self, tool: ToolSpec) -> Json:
+        about = {"description": tool.description, "parameters": tool.parameters}
+        return {"type": "function", "function": {"name": self._named(tool.name), **about}}
+
+    def _named(self, name: str) -> str:
+        return tool_name(name, dots=not self.provider.hosted)
 
     def _call(self, call: ToolCall, first: bool) -> Json:
         item = {
             "id": call_id(call.id, self.provider.call_ids),
             "type": "function",
-            "function": {"name": name_of(call), "arguments": arguments_of(call)},
+            "function": {"name": self._named(call.name), "arguments": arguments_of(call)},
         }
         if kept := own(call.extra, self.settings.spec):
             item["extra_content"] = kept["extra_content"]
@@ -149,11 +156,6 @@ def _text(text: str) -> Json:
 def _images(result: ToolMessage) -> Json:
     parts = [{"type": "image_url", "image_url": {"url": data_url(each)}} for each in result.images]
     return {"role": "user", "content": [_text(f"From the result of {result.name}:"), *parts]}
-
-
-def _tool(tool: ToolSpec) -> Json:
-    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    return {"type": "function", "function": function}
 
 
 def _format(schema: Json) -> Json:

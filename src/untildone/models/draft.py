@@ -13,7 +13,7 @@ from untildone.core.events import Delta
 from untildone.core.messages import AssistantMessage, Json, Reply, Request, ToolCall
 from untildone.core.protocols import Emit
 from untildone.core.text import unfenced
-from untildone.models.encoding import encode
+from untildone.models.encoding import encode, tool_name
 from untildone.models.faults import Fault
 from untildone.models.sse import EventStream
 
@@ -128,6 +128,10 @@ class Draft(ABC):
             text, thought = text[inline.end() :], thought + inline[1].strip()
         if self.problem:
             return Reply(AssistantMessage(text, thought=thought), self.usage, self.problem)
+        names = {tool.name for tool in self.request.tools}
+        for each in self.calls:
+            if each.name not in names:
+                each.name = next((n for n in names if tool_name(n) == each.name), each.name)
         calls = tuple(each.call() for each in self.calls)
         if self.request.tools and not calls and self._is_call(text):
             return Reply(AssistantMessage(text, thought=thought), self.usage, CALL_AS_TEXT)

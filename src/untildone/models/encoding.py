@@ -48,12 +48,12 @@ def transcript(messages: Messages, dialect: str, render: Callable[[Messages], li
 
 
 def tool_list(
-    tools: Sequence[ToolSpec], protocol: str, render: Callable[[ToolSpec], Json]
+    tools: Sequence[ToolSpec], dialect: str, render: Callable[[ToolSpec], Json]
 ) -> msgspec.Raw:
     for tool in tools:
-        if protocol not in vars(tool):
-            vars(tool)[protocol] = encode(render(tool))
-    return array(*(vars(tool)[protocol] for tool in tools))
+        if dialect not in vars(tool):
+            vars(tool)[dialect] = encode(render(tool))
+    return array(*(vars(tool)[dialect] for tool in tools))
 
 
 def array(*items: bytes) -> msgspec.Raw:
@@ -82,9 +82,9 @@ def call_id(id: str, pattern: str) -> str:
     return id if re.fullmatch(pattern, id) else digest(id)[:9]
 
 
-def name_of(call: ToolCall) -> str:
-    """A name that a model made up must not get every later request refused."""
-    return re.sub(r"[^a-zA-Z0-9_-]", "_", call.name)[:64] or "unnamed"
+def tool_name(name: str, *, dots: bool = False) -> str:
+    """As hosted providers take it. A name that a model made up must not spoil later requests."""
+    return re.sub(r"[^a-zA-Z0-9_.-]" if dots else r"[^a-zA-Z0-9_-]", "-", name)[:64] or "unnamed"
 
 
 def arguments_of(call: ToolCall) -> str:

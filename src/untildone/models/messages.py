@@ -23,8 +23,8 @@ from untildone.models.encoding import (
     array,
     base64_of,
     call_id,
-    name_of,
     tool_list,
+    tool_name,
     transcript,
 )
 from untildone.models.faults import Fault
@@ -183,7 +183,7 @@ class MessagesModel(WireModel):
 
     def _call(self, call: ToolCall) -> Json:
         id = call_id(call.id, self.provider.call_ids)
-        return {"type": "tool_use", "id": id, "name": name_of(call), "input": call.arguments}
+        return {"type": "tool_use", "id": id, "name": tool_name(call.name), "input": call.arguments}
 
     def _result(self, result: ToolMessage) -> Json:
         text, images = _text(result.text), [_image(each) for each in result.images]
@@ -210,4 +210,4 @@ def _image(image: Image) -> Json:
 
 def _tool(tool: ToolSpec) -> Json:
     schema = {"type": "object", **tool.parameters}
-    return {"name": tool.name, "description": tool.description, "input_schema": schema}
+    return {"name": tool_name(tool.name), "description": tool.description, "input_schema": schema}

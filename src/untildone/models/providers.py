@@ -66,10 +66,10 @@ def kind_of(spec: str) -> str:
 
 
 def provider_of(spec: str) -> Provider:
-    kind, colon, name = spec.partition(":")
+    kind, _, name = spec.partition(":")
     if kind not in PROVIDERS:
         known = ["local", *PROVIDERS]
-        hint = did_you_mean(kind.lower(), known) or ("" if colon else f" Try openai:{kind}, say.")
+        hint = did_you_mean(kind.lower(), known)
         raise SetupError(
             f"The model {spec!r} names no known provider.{hint} "
             f"Write PROVIDER:NAME, with one of {', '.join(known)}."

@@ -19,8 +19,8 @@ from untildone.models.encoding import (
     array,
     call_id,
     data_url,
-    name_of,
     tool_list,
+    tool_name,
     transcript,
 )
 from untildone.models.faults import Fault
@@ -163,7 +163,7 @@ class ResponsesModel(WireModel):
         return {
             "type": "function_call",
             "call_id": call_id(call.id, self.provider.call_ids),
-            "name": name_of(call),
+            "name": tool_name(call.name),
             "arguments": arguments_of(call),
         }
 
@@ -176,5 +176,9 @@ class ResponsesModel(WireModel):
 
 def _tool(tool: ToolSpec) -> Json:
     # Strict, which is the default here, would make every optional argument required.
-    about = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    about = {
+        "name": tool_name(tool.name),
+        "description": tool.description,
+        "parameters": tool.parameters,
+    }
     return {"type": "function", **about, "strict": False}
