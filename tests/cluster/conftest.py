@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pytest
 
 from tests.support import servers
-from tests.support.cli import COMMAND, wait_until
+from tests.support.cli import COMMAND, spawn, wait_until
 from tests.support.server import ScriptedServer
 from untildone.cli.options import AgentOptions, ModelOptions
 from untildone.runtime import Runtime
@@ -42,6 +42,7 @@ class Cluster:
         self.runtime = Runtime()
         self.journal = self.runtime.journal
         self._workers = []
+        self._clients = []
 
     def workers(self, count, *flags, slots=20, env=None):
         started = []
@@ -63,6 +64,10 @@ class Cluster:
             wait_until(lambda w=worker: "Ready" in w.log() or w.poll() is not None, 90)
             assert worker.poll() is None, worker.log()
         return started
+
+    def spawn(self, *arguments):
+        self._clients.append(spawn(*arguments))
+        return self._clients[-1]
 
     async def submit(self, task, count=1):
         models = ModelOptions(model="compatible:test", base_url=self.model.url)
@@ -89,11 +94,13 @@ class Cluster:
         return found
 
     def close(self):
-        for worker in self._workers:
-            worker.kill()
-            worker.wait()
-            print(worker.log())
+        for process in (*self._clients, *self._workers):
+            process.kill()
+            process.communicate()
         self.journal.close()
+        for worker in self._workers:
+            print(worker.log())
+            assert servers.PASSWORD not in worker.log() and "Traceback" not in worker.log()
 
 
 @pytest.fixture
@@ -110,5 +117,3 @@ def cluster(tmp_path, monkeypatch, script):
         made = Cluster(tmp_path, model)
         yield made
         made.close()
-        for worker in made._workers:
-            assert servers.PASSWORD not in worker.log() and "Traceback" not in worker.log()

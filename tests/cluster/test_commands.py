@@ -7,11 +7,12 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 
 from tests.support import servers
-from tests.support.cli import events, spawn, untildone, wait_until
+from tests.support.cli import events, untildone, wait_until
 from tests.support.server import Say
 from untildone.testing import call
 
@@ -40,29 +41,35 @@ def test_detached_run_waits_for_approval_without_a_slot_and_is_approved_from_any
 
 
 @pytest.mark.parametrize("script", [[Say("One two three four five six.", pace=0.2)]])
-def test_deltas_reach_each_follower_while_the_reply_is_written(cluster):
-    client = spawn("run", "go", "--json", *cluster.flags)
+def test_deltas_reach_run_show_and_serve_while_the_reply_is_written(cluster):
+    client = cluster.spawn("run", "go", "--json", *cluster.flags)
+    server = cluster.spawn("serve", "--port", 0, *cluster.flags)
     run = json.loads(client.stdout.readline())["run"]
-    shown = spawn("show", run, "--follow", "--json")
+    shown = cluster.spawn("show", run, "--follow", "--json")
     shown.stdout.readline()
-    assert "untildone worker" in read_until(client.stderr, "No worker")
-    cluster.workers(1)
-    for follower in (client, shown):
-        heard = [json.loads(line) for line in follower.stdout]
-        deltas = [event["text"] for event in heard if event["type"] == "delta"]
-        assert len(deltas) > 1 and "".join(deltas) == heard[-1]["answer"]
-        assert follower.wait() == 0
+    link, token = server.stdout.readline().split()[1].split("?token=")
+    request = Request(f"{link}api/runs/{run}/events", headers={"Authorization": f"Bearer {token}"})
+    with build_opener(ProxyHandler({})).open(request) as stream:
+        served = (line[5:] for line in stream if line.startswith(b"data:"))
+        next(served)
+        assert "untildone worker" in read_until(client.stderr, "No worker")
+        cluster.workers(1)
+        for lines in (client.stdout, shown.stdout, served):
+            heard = list(map(json.loads, lines))
+            deltas = [event["text"] for event in heard if event["type"] == "delta"]
+            assert len(deltas) > 1 and "".join(deltas) == heard[-1]["answer"]
+    assert client.wait() == shown.wait() == 0
 
 
 def test_run_is_cancelled_with_or_without_a_worker_and_then_resumed(cluster):
-    client = spawn("run", "look look", "--json", *cluster.flags)
+    client = cluster.spawn("run", "look look", "--json", *cluster.flags)
     run = json.loads(client.stdout.readline())["run"]
     assert "interrupted" in untildone("cancel", run).stdout
     assert client.wait() == 130
 
     cluster.hold("look")
     cluster.workers(1)
-    client = spawn("resume", run, "--json")
+    client = cluster.spawn("resume", run, "--json")
     read_until(client.stdout, "tool_started")
     client.send_signal(signal.SIGINT)
     assert client.wait() == 130
@@ -73,7 +80,7 @@ def test_run_is_cancelled_with_or_without_a_worker_and_then_resumed(cluster):
 
 def test_run_that_no_worker_can_serve_says_why_and_waits_for_one_that_can(cluster):
     cluster.workers(1, *cluster.model_flags, "--tools", "none")
-    client = spawn("run", "look", *cluster.flags)
+    client = cluster.spawn("run", "look", *cluster.flags)
     assert "effects.py" in read_until(client.stderr, "No worker can serve")
     [able] = cluster.workers(1)
     assert client.wait() == 0

@@ -62,7 +62,7 @@ async def test_200_runs_survive_a_worker_that_is_killed_for_good(cluster):
 
 
 async def test_run_that_lost_its_worker_goes_ahead_of_those_that_have_not_begun(cluster):
-    [doomed] = cluster.workers(1, slots=1)
+    [doomed] = cluster.workers(1, *cluster.flags, "--lease", 8, slots=1)
     cluster.hold("look", "charge")
     [orphan] = await cluster.submit("look")
     await cluster.until(cluster.effects)
@@ -74,6 +74,7 @@ async def test_run_that_lost_its_worker_goes_ahead_of_those_that_have_not_begun(
 
     while (await turn()).activity_options.priority.priority_key != 1:
         await asyncio.sleep(0.2)
+    assert (await turn()).activity_options.heartbeat_timeout.seconds == 8
     doomed.kill()
     queued = await cluster.submit("charge", 8)
     cluster.workers(1, slots=1)
@@ -108,9 +109,11 @@ async def test_frozen_worker_can_append_nothing_and_start_no_tool_once_it_is_tha
 
 
 @pytest.mark.parametrize(
-    "server", [servers.postgres, servers.temporal], ids=["postgres", "temporal"]
+    ("server", "seconds_down"),
+    [(servers.postgres, 0), (servers.temporal, 15)],  # long enough for every lease to run out
+    ids=["postgres", "temporal"],
 )
-async def test_server_that_crashes_and_comes_back_loses_nothing(cluster, server):
+async def test_server_that_crashes_and_comes_back_loses_nothing(cluster, server, seconds_down):
     workers = cluster.workers(2, slots=5)
     cluster.hold("charge")
     handles = await cluster.submit("look charge look charge", 20)
@@ -118,6 +121,7 @@ async def test_server_that_crashes_and_comes_back_loses_nothing(cluster, server)
     await cluster.until(lambda: len(cluster.effects("charge")) == 10)
     server().stop()
     try:
+        await asyncio.sleep(seconds_down)
         cluster.hold()
         late = asyncio.ensure_future(cluster.submit("charge charge"))
         await cluster.until(lambda: any("does not answer" in each.log() for each in workers))

@@ -11,6 +11,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cluster"), pytest.mark.
 THERE_AND_BACK = agent("""
     if message == "back":
         return "back home"
+    if not ctx.peers():
+        return await ctx.ask(message)
     return await ctx.send(ctx.peers()[0], "back" if message == "there" else "there")
 """)
 

@@ -9,6 +9,7 @@ from untildone.cli.options import Flag, ModelOptions, Several
 
 Slots = Annotated[int, Parameter(validator=validators.Number(gte=1, lte=10_000))]
 Seconds = Annotated[float, Parameter(validator=validators.Number(gte=0, lte=86_400))]
+LeaseSeconds = Annotated[float, Parameter(validator=validators.Number(gte=2, lte=3_600))]
 
 
 @Parameter(name="*", group="What it serves")
@@ -44,6 +45,7 @@ def worker(
     options: OfferOptions | None = None,
     slots: Slots = 100,
     drain: Seconds = 25,
+    lease: LeaseSeconds = 6,
     verbose: Flag = False,
 ) -> int:
     """Advance a cluster's runs on this machine, until SIGTERM or Ctrl-C.
@@ -53,9 +55,16 @@ def worker(
     Args:
         slots: How many runs advance here at once. One that waits takes no slot.
         drain: Seconds that steps under way get to finish when it is told to stop.
+        lease: Seconds of silence after which a worker counts as dead. Give all the same.
         verbose: Log each run that it takes.
     """
     from untildone.cli.worker_process import serve
 
-    serve(options or OfferOptions(), slots=slots, drain_seconds=drain, verbose=verbose)
+    serve(
+        options or OfferOptions(),
+        slots=slots,
+        drain_seconds=drain,
+        lease_seconds=lease,
+        verbose=verbose,
+    )
     return 0

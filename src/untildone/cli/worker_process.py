@@ -27,7 +27,14 @@ _LAST_SECONDS = 5
 _log = logging.getLogger("untildone")
 
 
-def serve(options: "OfferOptions", *, slots: int, drain_seconds: float, verbose: bool) -> None:
+def serve(
+    options: "OfferOptions",
+    *,
+    slots: int,
+    drain_seconds: float,
+    lease_seconds: float,
+    verbose: bool,
+) -> None:
     if not os.environ.get("UNTILDONE_TEMPORAL_ADDRESS"):
         raise SetupError(
             "A worker needs UNTILDONE_DATABASE_URL and UNTILDONE_TEMPORAL_ADDRESS. "
@@ -46,7 +53,9 @@ def serve(options: "OfferOptions", *, slots: int, drain_seconds: float, verbose:
 
     async def until_told() -> None:
         stop = _stop_on_signals(drain_seconds + _LAST_SECONDS)
-        await service.serve(stop, slots=slots, drain_seconds=drain_seconds)
+        await service.serve(
+            stop, slots=slots, drain_seconds=drain_seconds, lease_seconds=lease_seconds
+        )
 
     _log_to_standard_error(verbose)
     asyncio.run(until_told())
@@ -59,9 +68,10 @@ def offer_of(options: "OfferOptions") -> Offer:
     for file in scripts:
         library.load(file)
     agent_files = [file for file in options.agent if file not in scripts]
-    by_flags = not scripts or options.tools or options.models != ModelOptions()
-    for agent_file in agent_files or [None] * bool(by_flags):
-        library.add(Served(_blueprint(options, agent_file)))
+    for file in agent_files:
+        library.add(Served(_blueprint(options, file)))
+    if not agent_files and (not scripts or options.tools or options.models != ModelOptions()):
+        library.add(Served(_blueprint(options, None)))
     permissions = Permissions(
         workspace=workspace_path(options.workspace) if options.workspace else None,
         frozen=(*library.files, str(data_folder())),

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from datetime import timedelta
 
 from google.protobuf.field_mask_pb2 import FieldMask
 from temporalio import activity
@@ -11,9 +12,7 @@ from temporalio.api.workflowservice.v1 import UpdateActivityOptionsRequest
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 
-from untildone.cluster.leasing import LEASE
-
-HEARTBEAT = LEASE / 3
+_PATIENCE = timedelta(seconds=10)
 _BRIEF_TURN_SECONDS = 0.3  # such as a refusal, or a replay that only finds its children busy
 
 
@@ -21,7 +20,7 @@ async def confirm_lease() -> None:
     """A task that came while we were frozen has expired, and must not unseat the new owner."""
     task = activity.client().get_async_activity_handle(task_token=activity.info().task_token)
     try:
-        await task.heartbeat(rpc_timeout=LEASE)
+        await task.heartbeat(rpc_timeout=_PATIENCE)
     except RPCError as error:
         raise again("Expired", error.message) from None
 
@@ -36,8 +35,8 @@ def again(kind: str, why: str) -> ApplicationError:
 
 
 async def _beat() -> None:
-    while True:
-        await asyncio.sleep(HEARTBEAT.total_seconds())
+    while lease := activity.info().heartbeat_timeout:
+        await asyncio.sleep(lease.total_seconds() / 3)
         activity.heartbeat()
 
 
@@ -47,10 +46,12 @@ async def _go_first_if_retried() -> None:
     turn = activity.info()
     request = UpdateActivityOptionsRequest(
         namespace=turn.namespace,
-        execution=WorkflowExecution(workflow_id=turn.workflow_id, run_id=turn.workflow_run_id),
+        execution=WorkflowExecution(
+            workflow_id=turn.workflow_id or "", run_id=turn.workflow_run_id or ""
+        ),
         id=turn.activity_id,
         activity_options=ActivityOptions(priority=Priority(priority_key=1)),
         update_mask=FieldMask(paths=["priority"]),
     )
     with contextlib.suppress(RPCError):  # an older server has no priorities
-        await activity.client().workflow_service.update_activity_options(request, timeout=LEASE)
+        await activity.client().workflow_service.update_activity_options(request, timeout=_PATIENCE)

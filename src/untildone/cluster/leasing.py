@@ -5,18 +5,20 @@ and the next wake starts a new one.
 """
 
 from datetime import timedelta
+from typing import ClassVar
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 
 from untildone.dispatch.temporal import ADVANCE, WAKE, WORKFLOW
 
-LEASE = timedelta(seconds=6)
 _RETRIES = RetryPolicy(timedelta(seconds=0.2), 1.5, maximum_interval=timedelta(seconds=3))
 
 
 @workflow.defn(name=WORKFLOW)
 class Lease:
+    duration: ClassVar[timedelta]  # set by the worker; a replay does not compare time-outs
+
     def __init__(self) -> None:
         self._woken = True
 
@@ -35,6 +37,6 @@ class Lease:
                 ADVANCE,
                 run,
                 start_to_close_timeout=timedelta(days=365),
-                heartbeat_timeout=LEASE,
+                heartbeat_timeout=self.duration,
                 retry_policy=_RETRIES,
             )

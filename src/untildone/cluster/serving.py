@@ -10,7 +10,7 @@ from temporalio.api.workflowservice.v1 import CountWorkflowExecutionsRequest
 from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRunner, Worker
 
 from untildone.cluster import holding, permitting
-from untildone.cluster.leasing import LEASE, Lease
+from untildone.cluster.leasing import Lease
 from untildone.cluster.offer import Offer
 from untildone.core.ending import Ending
 from untildone.core.errors import RunNotFound, SetupError, UntildoneError
@@ -18,10 +18,12 @@ from untildone.core.events import Outcome
 from untildone.core.run import Run
 from untildone.dispatch.temporal import ADVANCE, REFUSED, TemporalDispatcher
 from untildone.dispatch.temporal_client import TemporalError
+from untildone.journal.postgres import PostgresJournal
 from untildone.runtime.driver import Driver
 
-# A lease also runs out when Temporal is down. Its holder then gets this long to finish a call.
+# A lease also runs out when Temporal is down. Its holder then has this long to finish a call.
 _HANDOVER_SECONDS = 3
+_OUTAGE_POLL_SECONDS = 5
 _log = logging.getLogger("untildone")
 
 
@@ -33,10 +35,13 @@ class Service:
         self._turns: set[_Turn] = set()
         self._draining = False
 
-    async def serve(self, stop: asyncio.Event, *, slots: int, drain_seconds: float) -> None:
+    async def serve(
+        self, stop: asyncio.Event, *, slots: int, drain_seconds: float, lease_seconds: float
+    ) -> None:
         """Work until `stop`. Then let requests and calls under way finish, and hand the runs on."""
         queue = await self._dispatcher.queue()
         await self._greet()
+        Lease.duration = timedelta(seconds=lease_seconds)
         worker = Worker(
             await self._dispatcher.temporal.client(),
             task_queue=queue,
@@ -44,7 +49,7 @@ class Service:
             activities=[self._advance],
             workflow_runner=UnsandboxedWorkflowRunner(),
             max_concurrent_activities=slots,
-            max_heartbeat_throttle_interval=holding.HEARTBEAT / 2,
+            max_heartbeat_throttle_interval=timedelta(seconds=0.5),
             graceful_shutdown_timeout=timedelta(seconds=drain_seconds),
             # Whatever is tied to a worker is lost for a while when that worker freezes: a cached
             # workflow, and the task that each open poll is given.
@@ -76,7 +81,7 @@ class Service:
     async def _report_outages(self) -> None:
         """The polls are retried in silence."""
         while True:
-            await asyncio.sleep(LEASE.total_seconds())
+            await asyncio.sleep(_OUTAGE_POLL_SECONDS)
             with contextlib.suppress(TemporalError):
                 await self._greet()
 
@@ -124,15 +129,17 @@ class Service:
             return await asyncio.shield(work)
         except asyncio.CancelledError:  # the lease is lost, or the time for draining is up
             work.add_done_callback(lambda late: late.cancelled() or late.exception())
-            turn.leave()
             if not self._draining:
                 _log.warning("The lease on run %s has run out. It is handed on.", run)
-                await asyncio.wait([work], timeout=_HANDOVER_SECONDS)
-            work.cancel()
-            await asyncio.wait([work])
+                turn.leave()
+                # Temporal may only be down, so the step can finish unless the run is taken over.
+                while not work.done() and await turn.is_owner(self._dispatcher.journal):
+                    await asyncio.wait([work], timeout=1)
             raise holding.again("Drained", "The worker has given the run up.") from None
         finally:
             self._turns.discard(turn)
+            if work.cancel():
+                await asyncio.wait([work])
 
 
 class _Turn:
@@ -147,6 +154,9 @@ class _Turn:
         self._leaving = True
         if self._run:
             self._run.leaving = True
+
+    async def is_owner(self, journal: PostgresJournal) -> bool:
+        return self._run is not None and self._run._epoch == await journal.epoch(self._run.id)
 
     async def work(self, run: Run) -> Ending:
         """The run is looked at only once it is ours, so it cannot change after that."""

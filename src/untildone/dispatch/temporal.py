@@ -37,7 +37,7 @@ class TemporalDispatcher:
         if not isinstance(journal, PostgresJournal):
             raise SetupError("Workers need a journal in PostgreSQL. Give its URL as the journal.")
         self.temporal = Temporal(address)
-        self._journal = journal
+        self.journal = journal
         self._mark = secrets.token_hex(8)
         self._lookouts: dict[str, asyncio.Task[None]] = {}
         self._warned_at: dict[str, float] = {}
@@ -81,14 +81,14 @@ class TemporalDispatcher:
 
     async def queue(self) -> str:
         """Named after the journal, so that deployments which share a namespace never mix."""
-        return f"untildone-{await self._journal.identity()}"
+        return f"untildone-{await self.journal.identity()}"
 
     async def _warn_of_holdups(self, run: str) -> None:
         pause = _FIRST_LOOK_SECONDS
         with contextlib.suppress(UntildoneError):  # whoever follows the run will hear of it
             while True:
                 await asyncio.sleep(pause)
-                if (await self._journal.summary(run)).status != "running":
+                if (await self.journal.summary(run)).status != "running":
                     return
                 if holdup := await self._holdup(run):
                     self._warn(holdup)
@@ -114,7 +114,7 @@ class TemporalDispatcher:
                 return f"Temporal at {self.temporal.address} does not answer. Waiting for it."
             described = None
         if described is None or described.status != WorkflowExecutionStatus.RUNNING:
-            children = await self._journal.runs(parent=run, status="running", limit=1)
+            children = await self.journal.runs(parent=run, status="running", limit=1)
             return await self._holdup(children[0].run) if children else None
         for activity in described.raw_description.pending_activities:
             if activity.state == PendingActivityState.PENDING_ACTIVITY_STATE_STARTED:
@@ -124,7 +124,7 @@ class TemporalDispatcher:
                     "No worker can serve the run so far, so it keeps waiting. "
                     f"One says: {activity.last_failure.message}"
                 )
-        if time.time() - (await self._journal.summary(run)).updated < _FIRST_LOOK_SECONDS - 1:
+        if time.time() - (await self.journal.summary(run)).updated < _FIRST_LOOK_SECONDS - 1:
             return None  # it is only between two turns
         return (
             "No worker has taken the run, so it keeps waiting. Either all are busy, or none is "

@@ -81,7 +81,7 @@ class Temporal:
                 self._warned = False
                 return result
 
-    def explained(self, error: Exception) -> TemporalError:
+    def explained(self, error: BaseException) -> TemporalError:
         return TemporalError(
             f"Temporal at {self.address} cannot be used ({secrets.redact(str(error))[:300]}). "
             "Check that it runs, and UNTILDONE_TEMPORAL_ADDRESS (HOST:PORT), _NAMESPACE, _API_KEY "

@@ -70,6 +70,9 @@ class PostgresJournal:
 
         return await self._server.write(take)
 
+    async def epoch(self, run: str) -> int:
+        return await self._server.read(lambda db: _row(db, run).epoch)
+
     async def append(
         self, events: Sequence[Event], *, epoch: int | None, durable: bool = False
     ) -> None:

@@ -113,7 +113,7 @@ class PostgresFeed(Feed):
         self._channels = {run: self._channels[run] for run in wanted & self._channels.keys()}
         if new := list(wanted - self._channels.keys()):
             query = "SELECT id, root FROM untildone_runs WHERE id = ANY(%s)"
-            roots = dict(db.execute(query, [new]).fetchall())
+            roots: dict[str, str] = dict(db.execute(query, [new]).fetchall())
             self._channels |= {run: _channel(roots.get(run, run)) for run in new}
         now = set(self._channels.values())
         for channel in now ^ before:
