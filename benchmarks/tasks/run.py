@@ -19,7 +19,7 @@ from untildone.events import Replied, ToolFinished
 from untildone.tools import DEFAULT_SETS
 
 Json = dict[str, Any]
-BUDGET = Budget(steps=6, seconds=600)
+BUDGET = Budget(steps=5, seconds=600)
 
 
 def fault_of(case: Json, outcome: Outcome[Any], workspace: Path) -> str | None:

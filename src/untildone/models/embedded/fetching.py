@@ -105,9 +105,10 @@ def _converted(model: HubModel, files: list[str], staging: Path, report: Report)
 
 
 def _download(model: HubModel, name: str, staging: Path, report: Report) -> Path:
-    class Bar(tqdm):  # type: ignore[misc]
+    class Bar(tqdm):
         def __init__(self, **options: Any) -> None:
-            super().__init__(**options | {"file": io.StringIO(), "disable": False})
+            options |= {"file": io.StringIO(), "disable": False}
+            super().__init__(**options)  # type: ignore[no-untyped-call]
 
         def display(self, *_: Any, **__: Any) -> None:
             if (self.total or 0) >= _WORTH_A_BAR:

@@ -8,7 +8,6 @@ from untildone.models.react import keywords
 from untildone.models.react.keywords import line_end, word_of
 
 MOST_KEYWORDS = 100  # a model that has decided nothing by then is only rambling
-_LONE_THINK_END = re.compile(r"</think>(?=[ \t]*(?:\n\s*+\S|Thought:|Action:|Final Answer:))")
 _PROSE_FENCES = ("", "text", "txt", "plain", "plaintext", "markdown", "md", "react")
 _FENCE_LINE = re.compile(r"\n[ \t]{0,12}(?:`{3,}|~{3,})(\w*)[ \t]*$", re.MULTILINE)
 
@@ -22,7 +21,8 @@ class Field(NamedTuple):
 def fields_of(text: str) -> Iterator[Field]:
     """The keywords in order. Text without any is given as one final answer."""
     thinking, text = _after_thinking(text)
-    prose, position, seen, wrapped = [thinking], 0, 0, False
+    prose, wrapped = [thinking], False
+    position = seen = inlined = 0
     run_on: Field | None = None  # a keyword in the middle of a thought counts as a last resort
     while position < len(text) and seen < MOST_KEYWORDS:
         end = line_end(text, position)
@@ -45,7 +45,8 @@ def fields_of(text: str) -> Iterator[Field]:
             seen, position = seen + 1, keyword.end()
             yield _field(keyword, prose, wrapped)
         if keyword is None or word_of(keyword) == "thought":
-            if inline := _inline_keyword(text, position, end):
+            if inlined < MOST_KEYWORDS and (inline := _inline_keyword(text, position, end)):
+                inlined += 1
                 field = _field(inline, [*prose, text[position : inline.start()]], wrapped)
                 if field.word == "action" and input_of(field.rest) is not None:
                     yield field
@@ -78,10 +79,18 @@ def _after_thinking(text: str) -> tuple[str, str]:
     if think := keywords.THINK.match(text := text.lstrip("\n")):
         start, end = think.end(), _think_end(text, think)
     else:
-        start, end = 0, _LONE_THINK_END.search(text)
-        if end and re.search('<think>|```|"""', text[: end.start()]):
-            end = None
+        start, end = 0, _lone_think_end(text)
     return (text[start : end.start()].strip(), text[end.end() :]) if end else ("", text)
+
+
+def _lone_think_end(text: str) -> re.Match[str] | None:
+    end = re.search("</think>", text)
+    if end is None or re.search('<think>|```|"""', before := text[: end.start()]):
+        return None
+    after = text[end.end() :]
+    if keywords.AT_LINE_START.match(after.lstrip()):
+        return end
+    return end if after.startswith("\n") and not keywords.AT_LINE_START.search(before) else None
 
 
 def _think_end(text: str, think: re.Match[str]) -> re.Match[str] | None:

@@ -16,6 +16,7 @@ AT_LINE_START = re.compile(f"^{_LEAD}{_KEYWORD}", _FLAGS)
 ANYWHERE = re.compile(rf"(?<![\w*`]){_KEYWORD}", _FLAGS)
 THINK = re.compile(r"[ \t]{0,12}<(think|thinking|reasoning)>", _FLAGS)
 FENCE = re.compile(r"[ \t]{0,12}(?P<fence>`{3,}|~{3,})(?P<language>[\w+#.-]*)[ \t]*$", _FLAGS)
+NO_TOOL = re.compile(r"[\W_]*+(?:(?:none|null|nothing|n/?a|no (?:action|tool)s?)\b|\Z)", re.I)
 _DECORATION = re.compile(r"[\s\d#*_`>.)-]")
 
 

@@ -29,8 +29,13 @@ def _members(schema: Json, root: Json, depth: int) -> str:
     required = schema.get("required", ())
     return ", ".join(
         f"{name}{'' if name in required else '?'}: {_type(member, root, depth + 1)}"
+        + _default(resolved(member, root))
         for name, member in schema.get("properties", {}).items()
     )
+
+
+def _default(schema: Json) -> str:
+    return "" if schema.get("default") is None else f" = {as_json(schema['default'])}"
 
 
 def _type(schema: Any, root: Json, depth: int) -> str:
@@ -56,8 +61,6 @@ def _notes(schema: Any, root: Json, path: str, depth: int) -> Iterator[str]:
         for name, member in option.get("properties", {}).items():
             member = resolved(member, root)
             facts = [f"{key} {as_json(member[key])}" for key in _LIMITS if key in member]
-            if member.get("default") not in (None, "", [], {}):
-                facts.append(f"default {as_json(member['default'])}")
             described = _one_line(member.get("description", ""))
             if note := (f"{described} ({', '.join(facts)})".lstrip() if facts else described):
                 yield f"{path}{name}: {note}"

@@ -10,7 +10,7 @@ import msgspec
 
 LONGEST_PYTHON = 200_000  # Python's parser is not safe on text of any size
 DEEPEST = 64
-_PIECE = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[][{}()"]""", re.DOTALL)
+_PIECE = re.compile(r""""(?:[^"\\]|\\.)*+"|(?<!\\)'(?:[^'\\]|\\.)*+'|[][{}()"]""", re.DOTALL)
 _TRIPLE_QUOTED = re.compile(r"""("{3}|'{3})(?:\\.|(?!\1)[^\\])*+\1""", re.DOTALL)
 _CONSTANTS = {"true": True, "false": False, "null": None}
 

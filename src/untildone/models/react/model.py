@@ -6,7 +6,16 @@ from msgspec import structs
 
 from untildone.core.budget import Usage
 from untildone.core.events import Delta, Voided
-from untildone.core.messages import AssistantMessage, Json, ModelSettings, Reply, Request, ToolCall
+from untildone.core.messages import (
+    AssistantMessage,
+    Json,
+    ModelSettings,
+    Reply,
+    Request,
+    ToolCall,
+    ToolMessage,
+    ToolSpec,
+)
 from untildone.core.protocols import Emit, Model
 from untildone.core.text import message_tokens
 from untildone.models.react.grammar import grammar
@@ -28,8 +37,23 @@ def rewritten(request: Request, steering: Steering) -> tuple[Request, Json]:
         return request, {}
     plain = as_text_request(request, staged=steering == "grammar")
     if steering == "grammar":  # it ends the reply after an action, so a stop could only cut a value
-        return plain, {"grammar": grammar(request.tools, request.schema)}
+        return plain, {"grammar": grammar(_open_to(request), request.schema)}
     return plain, {"stop": [STOP]} if steering == "stop" else {}
+
+
+def _open_to(request: Request) -> tuple[ToolSpec, ...]:
+    """A small model that has repeated a call goes on repeating it, at any temperature."""
+    match request.messages[-2:]:
+        case AssistantMessage(calls=[call]), ToolMessage() if request.variation:
+            made = (
+                c
+                for m in request.messages[-8:-2]
+                if isinstance(m, AssistantMessage)
+                for c in m.calls
+            )
+            if any((each.name, each.arguments) == (call.name, call.arguments) for each in made):
+                return tuple(tool for tool in request.tools if tool.name != call.name)
+    return request.tools
 
 
 class ReAct:

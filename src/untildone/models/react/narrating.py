@@ -21,6 +21,7 @@ class Narrator:
         self.answered = False  # whether any of the answer has been passed on
         self._part: Part = "unmarked"
         self._head: str | None = ""  # the start of a line, held until it is known to be no keyword
+        self._action = ""  # its start, which may say that there is none
         self._think_end: str | None = None
         self._tail = ""  # within a think block, what may be the start of its closing tag
         self._space: str | None = None  # held until more text follows; None at a part's start
@@ -67,9 +68,11 @@ class Narrator:
         elif keyword := keywords.AT_LINE_START.match(head):
             word = keywords.word_of(keyword)
             # After an action, the thoughts and answers are invented.
+            if self._part == "action" and keywords.NO_TOOL.match(self._action):
+                self._part = "unmarked"
             if self._part != "action" and (word, self._part) != ("thought", "thought"):
                 parts: dict[str, Part] = {"thought": "thought", "finalanswer": "answer"}
-                self._part, self._space = parts.get(word, "action"), None
+                self._part, self._space, self._action = parts.get(word, "action"), None, ""
             self._say(head[keyword.end() :])
             if self._part == "answer":
                 self._head = None
@@ -90,6 +93,7 @@ class Narrator:
 
     def _say(self, text: str) -> None:
         if self._part == "action":
+            self._action = (self._action + text)[:_LONGEST_HEAD]
             return
         text = text.replace("\r", "")
         text = text.lstrip() if self._space is None else self._space + text

@@ -17,7 +17,6 @@ from untildone.models.react.literals import Cut, Unreadable, bracketed, literal
 Cause = Literal["empty", "unfinished_thinking", "no_action", "unknown_tool", "bad_arguments", "cut"]
 HOW_TO_GO_ON = 'Write "Action:" and "Action Input:" lines to use a tool, or else "Final Answer:".'
 _NAME = re.compile(r"""[\s*`"'\[]*+(?:functions\.)?((?:[\w.-]|\\_)*+)[*`"'\]]*+""")
-_NO_TOOL = re.compile(r"[\W_]*+(?:(?:none|null|nothing|n/?a|no (?:action|tool)s?)\b|\Z)", re.I)
 _BLOB = re.compile(r"\s*+(?:```\w*\s*+)?(?=\{)")
 
 
@@ -77,7 +76,7 @@ def _action(field: Field, specs: dict[str, ToolSpec]) -> Reading | None:
     if keyword := keywords.AT_LINE_START.match(line):
         answered = keywords.word_of(keyword) == "finalanswer"
         return _finish(field.rest.lstrip()[keyword.end() :], field.thought) if answered else None
-    return None if _NO_TOOL.match(line) else _unknown(line.partition("(")[0].strip(), specs)
+    return None if keywords.NO_TOOL.match(line) else _unknown(line.partition("(")[0].strip(), specs)
 
 
 def _read(signature: Signature, after_name: str, given: str | None) -> Json:

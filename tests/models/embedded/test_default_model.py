@@ -1,0 +1,52 @@
+"""The default model, for real. It runs at temperature 0, so each of these repeats exactly."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from pydantic import BaseModel
+
+from tests.models.react.toolbox import get_text_length
+from untildone import Agent, Budget
+from untildone.events import ToolStarted
+from untildone.models.embedded import engine
+
+pytestmark = [pytest.mark.embedded, pytest.mark.xdist_group("embedded")]
+ROOT = Path(__file__).parents[3]
+DOG = "What is the length in characters of the text DOG?"
+FEW_STEPS = Budget(steps=4)
+
+
+async def test_the_length_of_dog_takes_one_action_and_one_finish():
+    events = [event async for event in Agent(tools=[get_text_length]).stream(DOG, budget=FEW_STEPS)]
+    calls = [(event.name, event.arguments) for event in events if isinstance(event, ToolStarted)]
+    assert calls == [("get_text_length", {"text": "DOG"})]
+    assert (events[-1].status, events[-1].usage.steps) == ("answered", 2)
+    assert "3" in events[-1].answer
+
+
+async def test_a_typed_answer_follows_a_tool_call():
+    class Length(BaseModel):
+        characters: int
+
+    outcome = await Agent(tools=[get_text_length], output=Length).run(DOG, budget=FEW_STEPS)
+    assert outcome.output == Length(characters=3)
+
+
+def test_the_demo_ends_passed_with_the_file_changed(tmp_path):
+    engine.stop_all()  # the command starts its own
+    clone = tmp_path / "clone"  # whose environment is the one that runs these tests
+    (clone / "scripts").mkdir(parents=True)
+    (clone / ".venv").symlink_to(sys.prefix)
+    (clone / "examples").symlink_to(ROOT / "examples")
+    (clone / "scripts" / "demo").symlink_to(ROOT / "scripts" / "demo")
+    (clone / "scripts" / "venv").symlink_to("/usr/bin/true")
+    command = [clone / "scripts" / "demo", "--max-steps", "8"]
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    ran = subprocess.run(command, env=environment, input="", capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
+    assert ran.stderr.splitlines()[-1].startswith("passed")
+    (shop,) = tmp_path.glob("untildone-demo.*/shop.py")
+    assert shop.read_text() == (ROOT / "examples/demo/shop.py").read_text().replace("19", "21")
