@@ -11,6 +11,13 @@ def test_endless_code_is_stopped_and_the_next_runs():
     assert monty.evaluate("print('a'); 1 + 1") == ("a\n", 2)
 
 
+def test_flood_of_output_is_stopped_and_harms_no_later_code():
+    for code in ("while True: print('x' * 1000)", "print('x' * 1_000_001)"):
+        printed, _ = monty.evaluate(code, seconds=100)
+        assert 10**6 < len(printed) < 2 * 10**6
+        assert monty.evaluate("1 + 1") == ("", 2)
+
+
 async def test_more_tasks_than_workers_all_get_their_turn():
     def square(n):
         return monty.in_session(lambda session: session.feed_run(f"{n} ** 2"), limits={})
@@ -20,9 +27,13 @@ async def test_more_tasks_than_workers_all_get_their_turn():
 
 def test_process_exits_cleanly_even_while_code_runs():
     script = (
-        "import threading; from untildone.sandbox.monty import evaluate;"
-        "threading.Thread(target=evaluate, args=['while True: pass'], daemon=True).start();"
-        "print(evaluate('2'))"
+        "import threading, time; from untildone.sandbox import monty\n"
+        "spin = lambda: monty.evaluate('while True: pass', seconds=100)\n"
+        "threading.Thread(target=spin, daemon=True).start()\n"
+        "while not monty._busy: time.sleep(0.01)\n"
+        "print(monty.evaluate('2'))"
     )
-    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    ended = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, timeout=60
+    )
     assert (ended.returncode, ended.stdout, ended.stderr) == (0, "('', 2)\n", "")

@@ -3,6 +3,9 @@
 import asyncio
 import atexit
 import contextlib
+import io
+import os
+import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -10,7 +13,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from pydantic_monty import (
-    CollectString,
     Monty,
     MontyCrashedError,
     MontyError,
@@ -29,10 +31,11 @@ _BACKSTOP_SECONDS = 120
 _T = TypeVar("_T")
 _threads = ThreadPoolExecutor(_WORKERS, "monty")
 _pools: list[Monty] = []
+_busy: list[int | None] = []  # process ids
 _starting = threading.Lock()
 
 
-def pool() -> Monty:
+def _pool() -> Monty:
     """This process's workers. It is the sync class, since `AsyncMonty` can abort at exit."""
     with _starting:
         if not _pools:
@@ -43,27 +46,32 @@ def pool() -> Monty:
                 request_timeout=_BACKSTOP_SECONDS,
             )
             _pools.append(workers.__enter__())
-            atexit.register(_pools[0].__exit__, None, None, None)
+            atexit.register(_close)
         return _pools[0]
 
 
+def _close() -> None:
+    for worker in list(_busy):  # it would spin on until its limit, and hold our output open
+        _kill(worker)
+    _pools[0].__exit__(None, None, None)
+
+
+def _kill(worker: int | None) -> None:
+    if worker:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(worker, signal.SIGKILL)
+
+
 @contextlib.contextmanager
-def session(
-    *,
-    script_name: str = "main.py",
-    seconds: float = SECONDS,
-    megabytes: int = MEGABYTES,
-    suspensions: int = 1_000,
+def _session(
+    limits: ResourceLimits, script_name: str = "main.py", os_policy: OSPolicy | None = None
 ) -> Iterator[MontySession]:
-    """A worker under limits, of which Monty sets none by itself. Every call on it blocks."""
-    limits = ResourceLimits(
-        max_feed_duration_secs=seconds,
-        max_total_sleep_secs=seconds,
-        max_memory=megabytes << 20,
-        max_suspensions=suspensions,
-    )
-    with pool().checkout(script_name=script_name, limits=limits) as checked_out:
-        yield checked_out
+    with _pool().checkout(script_name=script_name, limits=limits, os_policy=os_policy) as session:
+        _busy.append(worker := session.worker_pid)
+        try:
+            yield session
+        finally:
+            _busy.remove(worker)
 
 
 async def in_session(
@@ -76,8 +84,8 @@ async def in_session(
     """Call `work` with a session, on a thread. Any number of tasks may queue for one."""
 
     def checked_out() -> _T:
-        with pool().checkout(script_name=script_name, limits=limits, os_policy=os_policy) as one:
-            return work(one)
+        with _session(limits, script_name, os_policy) as session:
+            return work(session)
 
     return await asyncio.get_running_loop().run_in_executor(_threads, checked_out)
 
@@ -85,7 +93,7 @@ async def in_session(
 def explain(error: MontyError) -> str:
     """What went wrong and in which line, short enough for a small model."""
     if isinstance(error, MontyCrashedError):
-        return f"The code used too much {'time' if error.timed_out else 'memory'}."
+        return f"The code used too much {'time' if error.timed_out else 'memory or output'}."
     if not isinstance(error, MontyRuntimeError | MontySyntaxError):
         return str(error)
     places = [f" (line {f.line}: {(f.source_line or '').strip()[:120]})" for f in error.traceback()]
@@ -94,10 +102,23 @@ def explain(error: MontyError) -> str:
 
 def evaluate(code: str, *, seconds: float = SECONDS) -> tuple[str, object]:
     """What the code printed, and the value of its last line or else its `MontyError`."""
-    printed = CollectString(_LONGEST_PRINT)
+    limits = ResourceLimits(
+        max_feed_duration_secs=seconds, max_total_sleep_secs=seconds, max_memory=MEGABYTES << 20
+    )
+    printed = io.StringIO()
+
+    def collect(stream: str, text: str) -> None:
+        if printed.tell() <= _LONGEST_PRINT < printed.tell() + len(text):
+            _kill(worker)  # an exception from here would wait for the code to end
+        if printed.tell() <= _LONGEST_PRINT:
+            printed.write(text)
+
     try:
-        with session(seconds=seconds) as fresh:
-            value = fresh.feed_run(code, print_callback=printed)
+        with _session(limits) as session:
+            worker = session.worker_pid
+            value = session.feed_run(code, print_callback=collect)
+            if printed.tell() > _LONGEST_PRINT:
+                session.feed_run("")  # lets the pool learn that this worker is gone
     except MontyError as error:
         value = error
-    return printed.output, value
+    return printed.getvalue(), value

@@ -26,13 +26,14 @@ _HINTS: dict[type[BaseException], str] = {
 @tool(safe_to_repeat=True)
 def run_python(code: str) -> str:
     """Calculate with Python. It has no files."""
-    from pydantic_monty import MontyError
+    from pydantic_monty import MontyCrashedError, MontyError
 
     from untildone.sandbox import monty
 
     printed, value = monty.evaluate(textwrap.dedent(unfenced(code)))
     if isinstance(value, MontyError):
-        kinds = type(value.exception()).__mro__
+        crashed = isinstance(value, MontyCrashedError)
+        kinds = (MemoryError if crashed else type(value.exception())).__mro__
         hint = next((_HINTS[kind] for kind in kinds if kind in _HINTS), "Correct the code.")
         raise ToolError(f"{printed}{monty.explain(value)}\n{hint}")
     shown = printed if value is None else f"{printed}{value}"
