@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator, Iterable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Generic, Literal, Self
 
@@ -9,7 +10,7 @@ from msgspec import structs
 
 from untildone import models
 from untildone.blueprint import Blueprint, ToolSource, as_tools, workspace_path
-from untildone.checks import Until, as_checks
+from untildone.checks import Until, as_checks, functions_of
 from untildone.core.budget import Budget
 from untildone.core.events import Event, Outcome, Output
 from untildone.core.messages import ModelSettings, Price
@@ -243,10 +244,12 @@ class Agent(Generic[Output]):
 
     def _reviver(self, until: Until | None) -> Revive:
         def revive(state: RunState) -> Revival:
+            known = self._live_checks.get(state.run, ())
             if until is None:
-                return self._blueprint.revive(state, known=self._live_checks.get(state.run, ()))
-            self._live_checks[state.run] = as_checks(until)
-            return self._blueprint.revive(state, self._live_checks[state.run])
+                return self._blueprint.revive(state, known=known)
+            checks = self._live_checks[state.run] = as_checks(until)
+            revival = self._blueprint.revive(state, checks)
+            return replace(revival, recheck=functions_of(checks) != functions_of(known))
 
         return revive
 

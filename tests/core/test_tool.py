@@ -1,4 +1,5 @@
 import enum
+import functools
 from typing import Annotated
 
 import pytest
@@ -101,3 +102,15 @@ def test_predicate_sees_the_validated_arguments(predicate):
 
 def test_predicate_that_raises_asks():
     assert tool(lambda: 1, name="one", ask=lambda arguments: 1 / 0).asks({})
+
+
+def test_what_a_partial_has_bound_is_hidden_from_the_model():
+    def query(text: str, tenant: str) -> str:
+        """Search."""
+        return tenant
+
+    made = tool(functools.partial(query, tenant="acme"))
+    assert (made.name, made.description) == ("query", "Search.")
+    assert list(made.parameters["properties"]) == ["text"]
+    with pytest.raises(ToolError):
+        made.validate({"text": "x", "tenant": "other"})

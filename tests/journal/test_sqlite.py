@@ -7,7 +7,9 @@ import textwrap
 import pytest
 
 from untildone import Agent, tool
+from untildone.core.budget import Budget, Usage
 from untildone.core.errors import JournalError
+from untildone.core.events import RunStarted
 from untildone.journal import database, migrations
 from untildone.journal.sqlite import SqliteJournal
 from untildone.testing import ScriptedModel, call
@@ -136,3 +138,13 @@ async def test_many_processes_create_and_share_one_journal(path):
     writers = [python(code, path) for _ in range(6)]
     assert [(writer.communicate()[0], writer.returncode) for writer in writers] == [("", 0)] * 6
     assert [each.status for each in await SqliteJournal(path).runs(limit=999)] == ["answered"] * 150
+
+
+async def test_claiming_a_run_frees_what_its_dead_children_held(path):
+    journal, need = SqliteJournal(path), Usage(1, 10)
+    await journal.create(RunStarted("agent", "t", budget=Budget(tokens=99), run="root", seq=1))
+    await journal.create(RunStarted("agent", "t", lineage=("root",), run="child", seq=1))
+    await journal.reserve("dead", ["root", "child"], need)
+    assert await journal.reserve("next", ["root"], need) == "wait"
+    await journal.claim("root")
+    assert await journal.reserve("next", ["root"], need) == "go"

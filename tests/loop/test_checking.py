@@ -109,3 +109,30 @@ async def test_run_without_checks_still_gets_the_workspace_notes(tmp_path):
     agent = Agent(ScriptedModel(["hi"]), ["files"], workspace=tmp_path, protect="tets/**")
     outcome = await agent.run("go")
     assert outcome.status == "answered" and "tets/**" in outcome.notes[0]
+
+
+@pytest.mark.parametrize(
+    "result", [["no title"], 1, {"passed": False}, [False, "why"], ("too long", False), object()]
+)
+async def test_value_that_is_merely_truthy_does_not_pass(result):
+    outcome = await Agent(ScriptedModel(["hi"])).run(
+        "go", until=lambda _: result, budget=Budget(attempts=1)
+    )
+    assert outcome.status == "unmet" and "return True" in outcome.checks[0].feedback
+
+
+async def test_another_closure_is_another_check():
+    def contains(word):
+        return lambda attempt: word in attempt.answer
+
+    agent = Agent(ScriptedModel(["cat", "dog"]))
+    first = await agent.run("go", until=contains("cat"))
+    assert (await agent.resume(first.run, until=contains("dog"))).answer == "dog"
+
+
+async def test_reply_to_a_judge_is_kept_when_the_checks_change_with_it():
+    model = ScriptedModel(["Hm.", verdict(False, feedback="Which?", needs_user=True), "Blue."])
+    agent = Agent(model)
+    waiting = await agent.run("Pick one", until="It is the right one")
+    outcome = await agent.resume(waiting.run, "blue", until=lambda a: a.task == "Pick one")
+    assert (outcome.status, model.requests[-1].messages[-1].text) == ("passed", "blue")

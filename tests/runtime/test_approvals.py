@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from untildone import Agent, UntildoneError, tool
+from untildone import Agent, FatalToolError, UntildoneError, tool
 from untildone.testing import ScriptedModel, call
 
 
@@ -98,3 +98,29 @@ async def test_misspelt_tool_to_ask_about_does_not_run_unasked():
     model = ScriptedModel([call("wipe")])
     outcome = await Agent(model, [tool(lambda: 1, name="wipe")], ask=["wpie"]).run("go")
     assert outcome.status == "failed" and "wpie" in outcome.detail and not model.requests
+
+
+@pytest.mark.parametrize(
+    ("predicate", "asks_for_others"),
+    [
+        (lambda table: table == "users", False),
+        (lambda table, guarded=("users",): table in guarded, False),
+        (lambda arguments: arguments.get("table") == "users", False),
+        (lambda name: name == "users", True),
+        (lambda name: "users" in name, True),
+        (lambda arguments: arguments.get("tabel") == "users", True),
+    ],
+)
+def test_mistaken_predicate_asks_for_every_call(predicate, asks_for_others):
+    drop = tool(lambda table: None, name="drop", ask=predicate)
+    assert (drop.asks({"table": "users"}), drop.asks({"table": "tmp"})) == (True, asks_for_others)
+
+
+async def test_fatal_error_ends_the_run_though_a_call_beside_it_asks():
+    def explode():
+        raise FatalToolError("no licence")
+
+    look = tool(lambda: "seen", name="look", ask=True, safe_to_repeat=True)
+    model = ScriptedModel([[call("explode"), call("look")]])
+    outcome = await Agent(model, [tool(explode, safe_to_repeat=True), look]).run("go")
+    assert outcome.status == "failed" and "no licence" in outcome.detail

@@ -11,7 +11,7 @@ from untildone.core.errors import SetupError
 from untildone.core.events import CheckSpec
 from untildone.core.protocols import Check
 
-__all__ = ["Command", "Judge", "Until", "as_checks", "revive_checks"]
+__all__ = ["Command", "Judge", "Until", "as_checks", "functions_of", "revive_checks"]
 
 Criterion: TypeAlias = str | Check | Callable[[Attempt], Any]
 Until: TypeAlias = Criterion | Iterable[Criterion]
@@ -30,6 +30,10 @@ def _as_check(criterion: object) -> Check:
     if isinstance(criterion, Check):
         return criterion
     raise SetupError(f"{criterion!r} is no check. Give a sentence, a Command or a function.")
+
+
+def functions_of(checks: Sequence[Check]) -> list[object]:
+    return [check.function for check in checks if isinstance(check, FunctionCheck)]
 
 
 def revive_checks(specs: Sequence[CheckSpec], known: Sequence[Check]) -> tuple[Check, ...]:

@@ -1,6 +1,7 @@
 """A Python function as a check."""
 
 import inspect
+import re
 import sys
 from collections.abc import Callable
 from typing import Any, Literal
@@ -14,7 +15,7 @@ _LONGEST_FEEDBACK = 4_000
 
 
 class FunctionCheck:
-    """True passes. False, None or an exception fails. Text fails, and is the feedback.
+    """True or a regex match passes, and all else fails. Text or an exception is the feedback.
 
     A `(passed, feedback)` pair says both. The docstring's first line is shown to the worker.
     """
@@ -58,8 +59,14 @@ def _read(result: Any) -> tuple[bool, str]:
             return False, result
         case CheckResult():
             return result.passed, result.feedback
-        case tuple((passed, feedback)):
+        case tuple((passed, feedback)) if _is_verdict(passed):
             return bool(passed), str(feedback or "")
-        case None:
-            return False, "The check returned None. It has to return True to pass."
-    return bool(result), ""
+    if _is_verdict(result):
+        return bool(result), ""
+    return False, f"The check returned {result!r}. It has to return True to pass."
+
+
+def _is_verdict(result: object) -> bool:
+    """Truthiness is none: a list of problems and an exit code of 1 are both truthy."""
+    # By name, to take numpy's without importing it.
+    return isinstance(result, re.Match) or type(result).__name__ in ("bool", "bool_")

@@ -36,6 +36,7 @@ class Conversation:
         self.repeats = 0  # steps in a row that repeated a recent one, results included
         self.learned_context: int | None = None
         self._said = self.task  # the user's latest message, which states the criteria
+        self._rejection: ev.AttemptEnded | None = None  # a failed `verdict`; new checks leave it
         self._step: dict[str, ev.ToolFinished | None] = {}
         self._step_calls: tuple[ToolCall, ...] = ()
         self._recent: deque[str] = deque(maxlen=_STEPS_REMEMBERED)
@@ -61,7 +62,7 @@ class Conversation:
         asked = [check.feedback for check in self.verdict.checks if check.needs_user]
         if not asked:
             return None
-        return ev.Pending(f"question-{self.verdict.seq}", "question", question="\n".join(asked))
+        return ev.Pending(_question_id(self.verdict), "question", question="\n".join(asked))
 
     def request(self) -> Request:
         assert self.setup is not None
@@ -87,21 +88,24 @@ class Conversation:
                 self._setup_tokens = estimate_tokens(as_json((event.system, event.tools)))
             case ev.UserSaid():
                 self._close_open_calls(in_flight)
-                self._user_said(event.text, new_task=self.verdict is None or self.verdict.passed)
-            case ev.Answered() if self.question and self.question.id == event.pending:
+                self._user_said(event.text, new_task=self._rejection is None)
+            case ev.Answered() if (
+                self._rejection and _question_id(self._rejection) == event.pending
+            ):
                 self._user_said(event.text, new_task=False)
             case ev.AttemptEnded():
                 self.unchecked, self.verdict = False, event
+                self._rejection = None if event.passed else event
                 self.attempts.append(event)
                 if event.feedback:
                     self._add(UserMessage(event.feedback, "feedback"))
-            case ev.Resumed() if event.checks is not None and event.checks != self.checks:
+            case ev.Resumed() if event.checks is not None:
                 # No verdict on other criteria may stand for these.
                 self.unchecked = self.unchecked or self.verdict is not None
                 self.checks, self.verdict, self.attempts = event.checks, None, []
             case ev.Trimmed():
                 self._trimmed(event)
-            case ev.Outcome():
+            case ev.Outcome(status="failed"):
                 self.fatal = None
 
     def _add(self, message: Message) -> None:
@@ -117,6 +121,7 @@ class Conversation:
             self.task = self._said
         self.answer, self.unchecked, self.verdict, self.attempts = None, False, None, []
         self.errors = self.repeats = 0
+        self._rejection = None
         self._recent.clear()
 
     def _replied(self, event: ev.Replied) -> None:
@@ -124,7 +129,7 @@ class Conversation:
             # Bounded, since a reply's usage may include requests that were thrown away.
             ratio = event.usage.input_tokens / (self._setup_tokens + self._message_tokens)
             self._scale = min(max(ratio, 1.0), 2.0)
-        message, self.verdict = event.message, None
+        message, self.verdict, self._rejection = event.message, None, None
         if event.problem:
             if message.text:
                 self._add(structs.replace(message, calls=(), extra=None))
@@ -180,6 +185,10 @@ class Conversation:
     def is_pinned(self, message: Message) -> bool:
         """Whether it holds a task or the criteria, which no summary may replace."""
         return message is self.history[0] or message is self.task or message is self._said
+
+
+def _question_id(attempt: ev.AttemptEnded) -> str:
+    return f"question-{attempt.seq}"
 
 
 def shortened(messages: Iterable[Message], keep: int) -> Iterable[Message]:

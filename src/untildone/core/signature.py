@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Annotated, Any
 
 import docstring_parser
@@ -23,19 +24,29 @@ class UntitledSchema(GenerateJsonSchema):
         return False
 
 
+def name_of(function: Callable[..., Any]) -> str:
+    inner = function.func if type(function) is partial else function
+    return getattr(inner, "__name__", type(inner).__name__)
+
+
 def read_signature(
     function: Callable[..., Any], hidden: type
 ) -> tuple[str, Json, Callable[[Json], Json]]:
     """A function's description, the schema of its parameters, and a validator for them."""
-    label = getattr(function, "__name__", repr(function))
-    doc = docstring_parser.parse(inspect.getdoc(function) or "")
+    # What a partial has bound is not the model's to see or to change.
+    inner, bound = (
+        (function.func, function.keywords) if type(function) is partial else (function, {})
+    )
+    doc = docstring_parser.parse(inspect.getdoc(inner) or "")
     notes = {p.arg_name: p.description for p in doc.params if p.description}
     try:
         signature = inspect.signature(function, eval_str=True)
         parameters = [
             p
             for p in signature.parameters.values()
-            if p.annotation is not hidden and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+            if p.annotation is not hidden
+            and p.name not in bound
+            and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
         ]
         # Aliases let a parameter have a name that pydantic reserves, such as `schema`.
         fields: Json = {f"p{n}": _field(p, notes.get(p.name)) for n, p in enumerate(parameters)}
@@ -43,7 +54,7 @@ def read_signature(
         schema = model.model_json_schema(schema_generator=UntitledSchema)
     except (NameError, TypeError, PydanticUserError) as error:
         raise SetupError(
-            f"{label} cannot be a tool: {str(error).splitlines()[0]} "
+            f"{name_of(function)} cannot be a tool: {str(error).splitlines()[0]} "
             "Annotate its parameters with types that JSON can express."
         ) from error
     del schema["title"]

@@ -90,11 +90,31 @@ class Tool:
             wanted = inspect.signature(self.ask).parameters
             if any(p.kind is p.VAR_KEYWORD for p in wanted.values()):
                 return bool(self.ask(**arguments))
-            if wanted.keys() <= self.parameters.get("properties", {}).keys():
-                return bool(self.ask(**{name: arguments[name] for name in wanted}))
-            return bool(self.ask(arguments))
+            names = {*self.parameters.get("properties", ()), *arguments}
+            if all(name in names or p.default is not p.empty for name, p in wanted.items()):
+                return bool(self.ask(**{name: arguments[name] for name in names & wanted.keys()}))
+            return bool(self.ask(_Arguments(arguments, names)))
         except Exception:
             return True  # a broken predicate must not wave a call through
+
+
+class _Arguments(dict[str, Any]):
+    """Raises when a predicate mistakes it for one argument, as in `lambda cmd: "rm" in cmd`."""
+
+    def __init__(self, arguments: Json, names: set[str]) -> None:
+        super().__init__(arguments)
+        self._names = names
+
+    def __contains__(self, name: object) -> bool:
+        if name not in self._names:
+            raise KeyError(name)
+        return super().__contains__(name)
+
+    def __eq__(self, other: Any) -> bool:
+        return super().__eq__({**other})
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401 - this is `get`
 
 
 @overload
@@ -127,11 +147,11 @@ def tool(
     """Make a tool of a typed function. Its docstring describes it and its parameters."""
 
     def decorate(function: Callable[..., Any]) -> Tool:
-        from untildone.core.signature import read_signature  # pydantic is slow to import
+        from untildone.core.signature import name_of, read_signature  # pydantic is slow to import
 
         description, parameters, validate = read_signature(function, hidden=ToolContext)
         return Tool(
-            name or getattr(function, "__name__", type(function).__name__),
+            name or name_of(function),
             description,
             parameters,
             function,

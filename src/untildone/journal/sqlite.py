@@ -44,7 +44,9 @@ class SqliteJournal:
         def take(db: Connection) -> int:
             epoch = _row(db, run)[0] + 1
             db.execute("UPDATE runs SET epoch = ? WHERE id = ?", (epoch, run))
-            db.execute("DELETE FROM holds WHERE run = ?", (run,))
+            # On one machine, its descendants were in the last owner's process too.
+            held = "SELECT id FROM holds WHERE against = ?"
+            db.execute(f"DELETE FROM holds WHERE id IN ({held})", (run,))
             return epoch
 
         return await self._database.write(take)

@@ -34,7 +34,11 @@ async def call_tools(run: Run, worker: Worker, calls: Sequence[ToolCall]) -> Non
     foreign = any(call.name in worker.foreign_tools for call in batch)
     async with worker.recording(foreign, required=False):
         if len(batch) > 1:
-            await together(call_tool(run, worker.tools, call, longest) for call in batch)
+            try:
+                await together(call_tool(run, worker.tools, call, longest) for call in batch)
+            except Halt:
+                if run.state.conversation.fatal is None:  # else there is nothing to wait for
+                    raise
         else:
             await call_tool(run, worker.tools, batch[0], longest)
 

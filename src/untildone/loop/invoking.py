@@ -4,6 +4,7 @@ import asyncio
 from pathlib import Path
 
 from untildone.core import threads
+from untildone.core.conversation import OUTCOME_UNKNOWN
 from untildone.core.errors import ToolError
 from untildone.core.messages import Image, Json
 from untildone.core.run import Run
@@ -38,11 +39,11 @@ async def invoke(run: Run, tool: Tool, call: str, arguments: Json, longest: int)
         if task.cancelled():
             raise ToolError(f"{tool.name} was cancelled before it finished.")
         return task.result()
-    stopped = task.done() and threads.is_async(tool.function)
-    if stopped or tool.safe_to_repeat:
-        raise ToolError(
-            f"{tool.name} timed out after {tool.timeout:g} s. Ask it for less, or try another way."
-        )
+    late = f"{tool.name} timed out after {tool.timeout:g} s."
+    if tool.safe_to_repeat:
+        raise ToolError(f"{late} Ask it for less, or try another way.")
+    if task.done() and threads.is_async(tool.function):
+        raise ToolError(f"{late} {OUTCOME_UNKNOWN}")  # what it had sent may still arrive
     raise StillRunning
 
 

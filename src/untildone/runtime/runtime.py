@@ -37,6 +37,7 @@ class Revival:
     program: Program
     recipe: Json | None = None
     checks: tuple[ev.CheckSpec, ...] | None = None
+    recheck: bool = False  # the checks may be others, though their specs are the same
 
 
 # Raises `SetupError` to say which model, tool or check it cannot find.
@@ -231,10 +232,11 @@ def _changes(
     state: RunState, revival: Revival, budget: Budget | None, approve_all: bool
 ) -> ev.Resumed:
     budget = state.budget.updated(budget)
+    same_checks = revival.checks == state.conversation.checks and not revival.recheck
     widened = approve_all and not state.permissions.approve_all
     return ev.Resumed(
         budget=None if budget == state.budget else budget,
-        checks=None if revival.checks == state.conversation.checks else revival.checks,
+        checks=None if same_checks else revival.checks,
         recipe=None if revival.recipe == state.recipe else revival.recipe,
         permissions=structs.replace(state.permissions, approve_all=True) if widened else None,
     )

@@ -1,10 +1,12 @@
 """A workflow's state, and how a node's update changes it."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping
+from copy import deepcopy
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
-from pydantic_core import PydanticSerializationError, to_jsonable_python
+from pydantic_core import PydanticSerializationError, to_json
 
 from untildone.core.errors import SetupError
 from untildone.core.messages import Json
@@ -47,10 +49,25 @@ class Fields(Generic[State]):
 
     def read(self, data: State | Mapping[str, Any]) -> State:
         try:
-            return self.model.model_validate(data, by_name=True)
+            return self.model.model_validate(data, strict=False, by_name=True)
         except ValidationError as error:
             faults = "; ".join(faults_of(error))
             raise SetupError(f"That is no valid {self.model.__name__}. {faults}.") from None
+
+    def dump(self, state: State) -> Json:
+        data = state.model_dump(mode="json", round_trip=True)
+        _require_same(state, self.read(json.loads(to_json(data, inf_nan_mode="null"))))
+        return data
+
+    def changes(self, before: State, after: State) -> dict[str, Any]:
+        """The update of a node that has changed its copy of the state."""
+        update = {name: new for name, new in after if new != getattr(before, name, None)}
+        for name in update.keys() & self.reducers.keys():
+            old = getattr(before, name)
+            if self.reducers[name] is not append or update[name][: len(old)] != old:
+                raise SetupError(f"{name} has a reducer, so return its update in a dict.")
+            update[name] = update[name][len(old) :]
+        return update
 
     def as_update(self, state: State, returned: object, node: str) -> Json:
         """What a node returned, as JSON, once it is known to apply to the state."""
@@ -61,8 +78,9 @@ class Fields(Generic[State]):
             )
         self.require(returned or (), node)
         try:
-            update: Json = to_jsonable_python(dict(returned or {}))
-            self.apply(state, update)
+            given = dict(returned or {})
+            update: Json = json.loads(to_json(given, round_trip=True, inf_nan_mode="null"))
+            _require_same(self.apply(state, given), self.apply(state, update))
         except (SetupError, PydanticSerializationError) as error:
             raise SetupError(f"The update from {node} cannot be used. {error}") from None
         return update
@@ -79,6 +97,15 @@ class Fields(Generic[State]):
         if reducer is append and not isinstance(new, list):
             new = [new]
         try:
-            return reducer(old, self._types[name].validate_python(new))
+            return reducer(deepcopy(old), self._types[name].validate_python(new))
         except ValidationError as error:
             raise SetupError(f"{name}: {'; '.join(faults_of(error))}.") from None
+
+
+def _require_same(meant: BaseModel, stored: BaseModel) -> None:
+    for name, value in meant:
+        if value != getattr(stored, name, None):
+            raise SetupError(
+                f"The field {name} does not come back the same from JSON, in which it is stored. "
+                "It must not be secret or excluded, and validating it twice must change nothing."
+            )

@@ -71,7 +71,8 @@ class FunctionNode:
         finished = state.finished[call]
         if not _went_on(finished.status, finished.result):
             cause = finished.result.removeprefix(f"{self.name} failed: ")
-            raise Halt(Ending("failed", detail=f"Node {self.name} did not finish. {cause}"))
+            detail = f"Node {self.name} did not finish. {cause}\nResuming runs it again."
+            raise Halt(Ending("failed", detail=detail))
         return dict(json.loads(finished.result)) if finished.status == "ok" else {}
 
     def _as_tool(self, visit: Visit, asks: bool) -> Tool:
@@ -79,16 +80,17 @@ class FunctionNode:
             return {self.context_parameter: context} if self.context_parameter else {}
 
         def result(returned: object) -> str:
+            if returned is None or isinstance(returned, visit.fields.model):
+                returned = visit.fields.changes(visit.state, returned or copy)
             return as_json(visit.fields.as_update(visit.state, returned, self.name))
 
         async def run_async(context: ToolContext) -> str:
-            return result(
-                await self.function(visit.state.model_copy(deep=True), **arguments(context))
-            )
+            return result(await self.function(copy, **arguments(context)))
 
         def run_sync(context: ToolContext) -> str:
-            return result(self.function(visit.state.model_copy(deep=True), **arguments(context)))
+            return result(self.function(copy, **arguments(context)))
 
+        copy = visit.state.model_copy(deep=True)
         return Tool(
             self.name,
             "",
@@ -120,12 +122,16 @@ class AgentNode:
     async def _work(self, visit: Visit) -> Json:
         run = visit.run
         given_up = run.state.notes.get("given_up", {})
-        key = next(
-            k for k in visit.tries() if given_up.get(k, run.state.seq) >= run.state.last_rest
-        )
         task = visit.worded(self.task)
         within = run.state.permissions if run.state.started.lineage else None
-        outcome = await run.child(key, self.blueprint.job(task, self.checks, within=within))
+        for key in visit.tries():
+            if given_up.get(key, run.state.seq) < run.state.last_rest:
+                continue
+            outcome = await run.child(key, self.blueprint.job(task, self.checks, within=within))
+            if outcome.reason != "stuck":
+                break
+            question = f"Node {self.name} (run {outcome.run}) is stuck. What hint can you give it?"
+            task += f"\n\n{run.ask(key, question)}"
         if outcome.status not in ("passed", "answered"):
             if outcome.status != "failed" and key not in given_up:
                 await run.record(Noted("given_up", key, run.state.seq))

@@ -46,7 +46,7 @@ async def walk(plan: Plan, run: Run) -> Ending:
             for target in await _next(plan, run, node, f"{node}-{number}", state):
                 joined = reached.setdefault(target, {})
                 joined.update({field: max(n, joined.get(field, 0)) for field, n in seen.items()})
-    return Ending("answered", answer=state.model_dump_json(), output=state.model_dump(mode="json"))
+    return Ending("answered", answer=state.model_dump_json(), output=plan.fields.dump(state))
 
 
 def _claim(field: str, node: str, seen: Seen, writers: list[str]) -> None:

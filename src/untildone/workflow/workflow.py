@@ -144,7 +144,7 @@ class Workflow(Builder[State]):
         recipe: Json = {
             "name": self.name,
             "graph": msgspec.json.decode(msgspec.json.encode(plan.graph)),
-            "input": first.model_dump(mode="json"),
+            "input": self._fields.dump(first),
             "sources": self._sources,
         }
         task = f"{self.name}: {first.model_dump_json(exclude_defaults=True)[:500]}"
