@@ -59,7 +59,7 @@ def object_arguments(source: str) -> list[Argument]:
         if not isinstance(node, ast.Dict):
             raise Unreadable("it is no JSON object") from None
         pairs = zip(node.keys, node.values, strict=True)
-        return [_argument(_key(key), value, source) for key, value in pairs]
+        return _arguments([(_key(key), value) for key, value in pairs], source)
     written = json.loads(source, strict=False, parse_float=str, parse_int=str)
     return [Argument(name, value, written[name]) for name, value in _storable(values).items()]
 
@@ -72,7 +72,7 @@ def call_arguments(inside: str) -> list[Argument]:
         raise Unreadable("it is no list of arguments")
     given = [(None, value) for value in node.args]
     named = [(keyword.arg or "**", keyword.value) for keyword in node.keywords]
-    return [_argument(name, value, source) for name, value in (*given, *named)]
+    return _arguments([*given, *named], source)
 
 
 def _expression(source: str) -> ast.expr:
@@ -85,10 +85,14 @@ def _expression(source: str) -> ast.expr:
     raise Unreadable("it is not valid JSON")
 
 
-def _argument(name: str | None, node: ast.expr, source: str) -> Argument:
-    value = _value(node)
-    number = type(value) in (int, float)
-    return Argument(name, value, ast.get_source_segment(source, node) if number else None)
+def _arguments(nodes: list[tuple[str | None, ast.expr]], source: str) -> list[Argument]:
+    lines = source.encode().splitlines()  # ast.get_source_segment would split them for each node
+
+    def argument(name: str | None, node: ast.expr) -> Argument:
+        value, written = _value(node), lines[node.lineno - 1][node.col_offset : node.end_col_offset]
+        return Argument(name, value, written.decode() if type(value) in (int, float) else None)
+
+    return [argument(name, node) for name, node in nodes]
 
 
 def _key(node: ast.expr | None) -> str:
