@@ -14,7 +14,7 @@ from untildone.world.registry import Message, number_of
 Pair: TypeAlias = tuple[str, str]
 
 MOST_NODES = 200  # more could not be read
-WIDTH = 960
+_WIDEST = 960
 _MARGIN = 24
 _ROUNDS = 250
 
@@ -40,9 +40,9 @@ class Graph:
     nodes: list[Node]
     arrows: list[Arrow]
     radius: int
+    width: int
     height: int
     left_out: int  # messages
-    width: int = WIDTH
 
     @classmethod
     def of(cls, messages: Sequence[Message]) -> "Graph":
@@ -51,7 +51,7 @@ class Graph:
         received = Counter(message.receiver for message in messages)
         count = len({name for pair in shown for name in pair})
         radius = 16 if count <= 60 else 12
-        height = min(max(round(75 * math.sqrt(count)), 140), WIDTH)
+        height = min(max(round(75 * math.sqrt(count)), 140), _WIDEST)
         places = _places(tuple(sorted(shown)), height, radius) if shown else {}
         nodes = [
             Node(name, number_of(name), round(at.real), round(at.imag), sent[name], received[name])
@@ -61,7 +61,9 @@ class Graph:
             Arrow(a, b, times, _path(places[a], places[b], radius, bent=(b, a) in shown))
             for (a, b), times in shown.items()
         ]
-        return cls(nodes, arrows, radius, height, len(messages) - shown.total())
+        width = max((node.x for node in nodes), default=0) + _MARGIN
+        height = max((node.y for node in nodes), default=0) + _MARGIN
+        return cls(nodes, arrows, radius, width, height, len(messages) - shown.total())
 
     def paths_of(self, name: str) -> str:
         return "".join(
@@ -86,10 +88,12 @@ def _places(pairs: tuple[Pair, ...], height: int, radius: int) -> dict[str, comp
     order = _walk(pairs)
     index = {name: place for place, name in enumerate(order)}
     starts, ends = np.array([(index[a], index[b]) for a, b in pairs]).T
-    half = complex(WIDTH / 2 - _MARGIN, height / 2 - _MARGIN)
+    half = complex(min(_WIDEST, 3 * height) / 2 - _MARGIN, height / 2 - _MARGIN)
     gap = min(math.sqrt(4 * half.real * half.imag / len(order)), 160)
     turn = np.linspace(0, 2 * np.pi, len(order), endpoint=False)
     at = np.cos(turn) * half.real + 1j * np.sin(turn) * half.imag
+    # Two agents that met in one corner could never part, so each has a frame of its own.
+    frame = half - np.exp(1j * turn)
     for reach in np.linspace(1, 0.01, _ROUNDS):
         apart = at[:, None] - at[None, :]
         distance = np.abs(apart) + 0.01
@@ -100,8 +104,9 @@ def _places(pairs: tuple[Pair, ...], height: int, radius: int) -> dict[str, comp
         np.add.at(force, starts, pull)
         np.add.at(force, ends, -pull)
         at += force / (np.abs(force) + 1e-9) * np.minimum(np.abs(force), reach * gap)
-        at = at.real.clip(-half.real, half.real) + 1j * at.imag.clip(-half.imag, half.imag)
-    return dict(zip(order, (at + complex(WIDTH / 2, height / 2)).tolist(), strict=True))
+        at = at.real.clip(-frame.real, frame.real) + 1j * at.imag.clip(-frame.imag, frame.imag)
+    corner = complex(at.real.min() - _MARGIN, at.imag.min() - _MARGIN)
+    return dict(zip(order, (at - corner).tolist(), strict=True))
 
 
 def _walk(pairs: Sequence[Pair]) -> list[str]:
