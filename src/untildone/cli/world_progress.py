@@ -45,12 +45,12 @@ class _WorldView:
         self._bars = ProgressView()
         self._run = ""
         self._planned = self._scored = 0
-        self._done: set[tuple[str, str]] = set()
+        self._done: dict[str, set[str]] = {}  # names, by the topic of their notes
 
     def begin(self, results: Results, *, quietly: bool) -> None:
         self._run, self._planned = results.run, results.planned
-        self._done = {("agent", agent.name) for agent in results.agents}
-        self._done |= {("idea", idea.agent) for idea in results.ideas}
+        self._done["agent"] = {agent.name for agent in results.agents}
+        self._done["idea"] = {idea.agent for idea in results.ideas}
         if not quietly:
             _say(f"World {results.run} on {results.model}, seed {results.seed}", "dim")
 
@@ -88,11 +88,12 @@ class _WorldView:
                 self._scored += 1
                 if self._scored.bit_count() == 1 or self._scored % 100 == 0:  # ever more seldom
                     _say(f"  {self._scored:,} scored so far", "dim")
-        if note.topic in ("agent", "idea"):
-            self._done.add((note.topic, note.key))
-            agents = max(self._planned, sum(topic == "agent" for topic, _ in self._done))
+        if note.topic in self._done:
+            self._done[note.topic].add(note.key)
+            agents = max(self._planned, len(self._done["agent"]))
+            done = sum(map(len, self._done.values()))
             if console().is_terminal or self._planned > _MOST_AGENTS_IN_DETAIL:
-                self._bars(ev.Progress("Agents and ideas", len(self._done), 2 * agents))
+                self._bars(ev.Progress("Agents and ideas", done, 2 * agents))
 
     def _detail(self, line: str, style: str = "") -> None:
         if self._planned <= _MOST_AGENTS_IN_DETAIL:

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 
 from untildone.world.source import parsed
@@ -22,8 +23,9 @@ class Likeness:
     phrases: frozenset[str]  # each two words in a row
     logic: Counter[str]
 
-    @classmethod
-    def of(cls, source: str) -> "Likeness":
+    @staticmethod
+    @lru_cache(maxsize=512)  # the template's, and those of agents that are about to join
+    def of(source: str) -> "Likeness":
         phrases: set[str] = set()
         logic: Counter[str] = Counter()
         ahead: list[ast.AST] = [parsed(source)]
@@ -36,7 +38,7 @@ class Likeness:
                 else:
                     logic[f"{_step(parent)}>{_step(node)}"] += 1
                     ahead.append(node)
-        return cls(frozenset(phrases), logic)
+        return Likeness(frozenset(phrases), logic)
 
     def is_near(self, other: "Likeness") -> bool:
         shared = len(self.phrases & other.phrases)
