@@ -85,6 +85,11 @@ async def test_resume_names_the_tool_that_is_missing():
         ({"tools": ["file"]}, "Did you mean files"),
         ({"tools": [3]}, "no tool"),
         ({"until": [3]}, "no check"),
+        ({"until": lambda: True}, "takes the attempt"),
+        ({"ask": [add]}, "names or paths as text"),
+        ({"ask": True}, "names or paths as text"),
+        ({"budget": 20}, "no budget"),
+        ({"price": (1, 2)}, "Give price= to it"),
         ({"workspace": "/no/such/folder"}, "is no folder"),
     ],
 )

@@ -4,21 +4,22 @@ import os
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Generic, Literal, Self
+from typing import Any, Generic, Literal, Self
 
 from msgspec import structs
 
 from untildone import models
 from untildone.blueprint import Blueprint, ToolSource, as_tools, workspace_path
-from untildone.checks import Until, as_checks, functions_of
+from untildone.checks import Until, as_checks, functions_of, revive_checks
 from untildone.core.budget import Budget
+from untildone.core.errors import SetupError
 from untildone.core.events import Event, Outcome, Output
-from untildone.core.messages import ModelSettings, Price
 from untildone.core.permissions import Permissions
 from untildone.core.protocols import Check, Model
 from untildone.core.state import RunState
 from untildone.core.tool import Ask, Tool
 from untildone.delegation import agent_tool
+from untildone.reach import journal_files
 from untildone.runtime import Handle, Runtime
 from untildone.runtime.runtime import Revival, Revive
 from untildone.runtime.waiting import events_of, outcome_of, run_blocking
@@ -69,17 +70,18 @@ class Agent(Generic[Output]):
         judge_base_url: str | None = None,
         journal: Path | None = None,
     ) -> None:
+        settings: dict[str, Any] = {
+            "base_url": base_url,
+            "protocol": protocol,
+            "context": context,
+            "price": price,
+            "temperature": temperature,
+            "max_output": max_output,
+        }
         if model is None or isinstance(model, str):
-            settings = ModelSettings(
-                model or models.default_spec(),
-                base_url,
-                protocol,
-                context,
-                Price(*price) if price else None,
-                temperature,
-                max_output,
-            )
-            model = models.connect(settings)
+            model = models.model(model or models.default_spec(), **settings)
+        elif given := [name for name, value in settings.items() if value not in (None, "auto")]:
+            raise SetupError(f"A model object has its own settings. Give {given[0]}= to it.")
         if isinstance(judge_model, str) or (judge_model is None and judge_base_url):
             judge_model = models.connect_judge(model.settings, judge_model, judge_base_url)
         permissions = Permissions(
@@ -103,7 +105,7 @@ class Agent(Generic[Output]):
             instructions,
             as_tools(tools),
             as_checks(until),
-            budget or Budget(),
+            Budget().updated(budget),
             permissions,
             output_type,
         )
@@ -217,9 +219,7 @@ class Agent(Generic[Output]):
         return agent_tool(self._blueprint, name, description, as_checks(until), budget, ask)
 
     def _adopt(self, blueprint: Blueprint, journal: Path | None) -> None:
-        if journal and journal != ":memory:" and "://" not in os.fspath(journal):
-            file = os.path.realpath(journal)
-            own = (file, f"{file}-wal", f"{file}-shm")
+        if own := journal_files(journal):
             blueprint = blueprint.permitting(frozen=(*blueprint.permissions.frozen, *own))
         self._blueprint = blueprint
         self._journal = journal
@@ -246,10 +246,20 @@ class Agent(Generic[Output]):
         def revive(state: RunState) -> Revival:
             known = self._live_checks.get(state.run, ())
             if until is None:
-                return self._blueprint.revive(state, known=known)
-            checks = self._live_checks[state.run] = as_checks(until)
-            revival = self._blueprint.revive(state, checks)
-            return replace(revival, recheck=functions_of(checks) != functions_of(known))
+                checks, own = known, [check.spec for check in self._blueprint.checks]
+                if any(spec not in state.conversation.checks for spec in own):
+                    theirs = [spec for spec in state.conversation.checks if spec not in own]
+                    revival = self._blueprint.revive(state, revive_checks(theirs, known))
+                else:
+                    revival = self._blueprint.revive(state, known=known)
+            else:
+                checks = self._live_checks[state.run] = as_checks(until)
+                revival = self._blueprint.revive(state, checks)
+            return replace(
+                revival,
+                recheck=functions_of(checks) != functions_of(known),
+                restrictions=self._blueprint.permissions,
+            )
 
         return revive
 
@@ -265,5 +275,7 @@ class Agent(Generic[Output]):
 
 def _several(given: Path | Iterable[Path]) -> tuple[str, ...]:
     """One string is one item, and not its letters."""
-    items = [given] if isinstance(given, str | os.PathLike) else given
-    return tuple(os.fspath(item) for item in items)
+    try:
+        return tuple(map(os.fspath, [given] if isinstance(given, str | os.PathLike) else given))
+    except TypeError:
+        raise SetupError(f"Give a list of names or paths as text, not {given!r}.") from None

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import structs
 
 from untildone import models, tools
-from untildone.checks import Command, Judge, revive_checks
+from untildone.checks import Command, Judge, functions_of, revive_checks
 from untildone.core.budget import DEFAULT_BUDGET, Budget
 from untildone.core.ending import Ending
 from untildone.core.errors import SetupError
@@ -29,6 +29,7 @@ from untildone.core.tool import Tool, tool
 from untildone.home import data_folder
 from untildone.loop import work
 from untildone.loop.worker import Worker
+from untildone.reach import Reach, reach_of, starts_children
 from untildone.runtime.runtime import Revival
 
 if TYPE_CHECKING:
@@ -132,6 +133,13 @@ class Blueprint:
             sources=recipe["sources"],
         )
 
+    def reach(self, checks: Sequence[Check] = ()) -> Reach:
+        """With `checks` besides its own."""
+        given = [each for each in self.tools if isinstance(each, Tool)]
+        names = frozenset(each.name for each in given) if len(given) == len(self.tools) else None
+        functions = [*(each.function for each in given), *functions_of((*self.checks, *checks))]
+        return Reach(tuple(self.recipe["sources"]), names) | reach_of(functions)
+
     def permitting(self, **changes: Any) -> "Blueprint":
         return replace(self, permissions=structs.replace(self.permissions, **changes))
 
@@ -151,8 +159,10 @@ class Blueprint:
                     members = await stack.enter_async_context(each.open(run, workspace))
                     opened += members
                     built_in += members if "set" in each.recipe else ()
-            if not run.state.started.lineage:
-                _require_known(run.state.permissions.ask, opened)
+            # A child is also told its ancestors' names, which may be for other agents' tools.
+            own = self.permissions if run.state.started.lineage else run.state.permissions
+            if own.ask:
+                _require_known(own.ask, opened)
             worker = Worker(
                 self.model,
                 self.judge or self.model,
@@ -185,17 +195,13 @@ class Blueprint:
             or any(isinstance(check, Command) for check in checks)
             or any(not isinstance(each, Tool) and each.needs_workspace for each in self.tools)
         )
-        if not permissions.workspace and not needed:
+        if permissions.workspace or needed:
+            folder = workspace_path(permissions.workspace or ".")
+            permissions = structs.replace(permissions, workspace=folder)
+        elif not any(isinstance(each, Tool) and _delegates(each) for each in self.tools):
             return permissions
-        functions = [each.function for each in self.tools if isinstance(each, Tool)]
-        defined_in = [f.__code__.co_filename for f in functions if hasattr(f, "__code__")]
-        defined_in += [file for check in checks if (file := check.spec.options.get("file"))]
-        own = [*self.recipe["sources"], *map(os.path.realpath, defined_in), str(data_folder())]
-        return structs.replace(
-            permissions,
-            workspace=workspace_path(permissions.workspace or "."),
-            frozen=tuple(dict.fromkeys([*permissions.frozen, *own])),
-        )
+        own = Permissions(frozen=(*self.reach(checks).files, str(data_folder())))
+        return permissions.tightened(own)
 
 
 def as_tools(sources: Iterable[ToolSource]) -> tuple[Tool | ToolSet, ...]:
@@ -210,7 +216,8 @@ def as_tools(sources: Iterable[ToolSource]) -> tuple[Tool | ToolSet, ...]:
             return source
         raise SetupError(f"{source!r} is no tool. Give a function, a Tool or a tool set's name.")
 
-    converted = tuple(map(convert, [sources] if isinstance(sources, str) else sources))
+    alone = isinstance(sources, str) or not isinstance(sources, Iterable)
+    converted = tuple(map(convert, [sources] if alone else sources))  # type: ignore[arg-type]
     by_name(each for each in converted if isinstance(each, Tool))
     return converted
 
@@ -245,14 +252,15 @@ def require_unchanged(sources: Mapping[str, str]) -> None:
 
 
 def _delegates(each: Tool) -> bool:
-    return getattr(each.function, "starts_children", False)
+    return starts_children(each.function)
 
 
 def _require_known(asked: Iterable[str], known: Sequence[Tool]) -> None:
-    """A misspelt name would let the real tool run unasked. A child's tools are not known yet."""
-    names = [each.name for each in known]
-    if any(map(_delegates, known)):
+    """A misspelt name would let the real tool run unasked."""
+    below = reach_of(each.function for each in known).tools
+    if below is None:
         return
+    names = [*(each.name for each in known), *sorted(below)]
     for name in asked:
         if name not in names:
             raise SetupError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from untildone.blueprint import Blueprint
 from untildone.core.budget import Budget
@@ -34,6 +35,7 @@ def agent_tool(
         return (await child_of_call(context, job(task, context))).answer
 
     delegate.starts_children = True  # type: ignore[attr-defined]
+    delegate.reach = partial(blueprint.reach, checks)  # type: ignore[attr-defined]
     delegate.agent = (blueprint, checks)  # type: ignore[attr-defined]
     # Safe to repeat, because a repeat finds the same child run and goes on with it.
     made = tool(delegate, name=name, safe_to_repeat=True, ask=ask)
@@ -52,5 +54,7 @@ async def child_of_call(context: ToolContext, job: Job) -> Outcome:
         last = f"\nIts last answer: {outcome.answer}" if outcome.answer else ""
         why = f" ({outcome.reason})" if outcome.reason else ""
         cause = f" {outcome.detail}" if outcome.status == "failed" else ""
+        if outcome.reason == "time":
+            cause = " A call that it had under way may or may not have taken effect."
         raise ToolError(f"It did not finish: {outcome.status}{why}.{cause}{failed}{last}")
     return outcome

@@ -114,3 +114,31 @@ def test_what_a_partial_has_bound_is_hidden_from_the_model():
     assert list(made.parameters["properties"]) == ["text"]
     with pytest.raises(ToolError):
         made.validate({"text": "x", "tenant": "other"})
+
+
+def test_method_is_bound_to_its_object():
+    class Till:
+        total = 5
+
+        @tool(ask=True)
+        def add(self, amount: int) -> int:
+            return self.total + amount
+
+    add = Till().add
+    assert (list(add.parameters["properties"]), add.ask, add(2)) == (["amount"], True, 7)
+
+
+def test_postponed_and_optional_annotations_are_read():
+    def pick(size: "Size", context: ToolContext | None = None) -> "Unknown": ...  # noqa: F821
+
+    made = tool(pick)
+    assert made.validate({"size": "small"}) == {"size": Size.SMALL}
+    assert made.context_parameter == "context"
+
+
+def test_generator_is_refused():
+    def count():
+        yield 1
+
+    with pytest.raises(UntildoneError, match="Return a list"):
+        tool(count)

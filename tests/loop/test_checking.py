@@ -1,5 +1,7 @@
+from typing import Literal
+
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from untildone import Agent, Budget, Command, UntildoneError
 from untildone.testing import ScriptedModel, call, verdict
@@ -136,3 +138,48 @@ async def test_reply_to_a_judge_is_kept_when_the_checks_change_with_it():
     waiting = await agent.run("Pick one", until="It is the right one")
     outcome = await agent.resume(waiting.run, "blue", until=lambda a: a.task == "Pick one")
     assert (outcome.status, model.requests[-1].messages[-1].text) == ("passed", "blue")
+
+
+async def test_check_is_run_again_when_a_later_one_changes_the_files(tmp_path):
+    (tmp_path / "a.txt").write_text("right")
+    agent = Agent(ScriptedModel(["done"]), workspace=tmp_path, budget=Budget(attempts=1))
+    outcome = await agent.run("go", until=[Command("grep right a.txt"), Command("echo no > a.txt")])
+    assert (outcome.status, [check.passed for check in outcome.checks]) == ("unmet", [False, True])
+
+
+async def test_hint_after_a_limit_leaves_the_task_as_it_was():
+    agent = Agent(ScriptedModel([call("nothing"), "4", "5"]), budget=Budget(errors=1))
+    tasks = []
+    stopped = await agent.run("2 + 2?", until=lambda attempt: not tasks.append(attempt.task))
+    await agent.resume(stopped.run, "Use no tool.")
+    await agent.resume(stopped.run, "2 + 3?")
+    assert tasks == ["2 + 2?", "2 + 3?"]
+
+
+async def test_feedback_that_is_no_valid_unicode_still_goes_back():
+    agent = Agent(ScriptedModel(["5", "4"]))
+    assert (await agent.run("go", until=lambda a: a.answer == "4" or "\udcff")).status == "passed"
+
+
+async def test_output_validator_that_raises_anything_is_feedback():
+    class Colour(BaseModel):
+        name: str
+
+        @field_validator("name")
+        @classmethod
+        def known(cls, name):
+            return {"red": "RED"}[name]
+
+    agent = Agent(ScriptedModel(['{"name": "blue"}', '{"name": "red"}']), output=Colour)
+    assert (await agent.run("go")).output.name == "RED"
+
+
+async def test_output_of_text_needs_no_quotes():
+    agent = Agent(ScriptedModel(["maybe", "yes\n"]), output=Literal["yes", "no"])
+    assert (await agent.run("go")).output == "yes"
+
+
+async def test_request_that_is_cut_before_any_text_is_charged():
+    agent = Agent(ScriptedModel(["late"], delay=60, price=(1, 1)))
+    usage = (await agent.run("go", budget=Budget(seconds=0.5))).usage
+    assert usage.estimated and usage.usd > 0

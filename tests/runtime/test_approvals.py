@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from untildone import Agent, FatalToolError, UntildoneError, tool
+from untildone import Agent, Budget, FatalToolError, UntildoneError, tool
 from untildone.testing import ScriptedModel, call
 
 
@@ -124,3 +124,31 @@ async def test_fatal_error_ends_the_run_though_a_call_beside_it_asks():
     model = ScriptedModel([[call("explode"), call("look")]])
     outcome = await Agent(model, [tool(explode, safe_to_repeat=True), look]).run("go")
     assert outcome.status == "failed" and "no licence" in outcome.detail
+
+
+async def test_shown_call_keeps_waiting_when_its_predicate_changes_its_mind(paid):
+    moods = iter([True, False])
+    pay = tool(lambda: paid.append(1), name="pay", ask=lambda: next(moods))
+    agent = Agent(ScriptedModel([call("pay"), "ok"]), [pay])
+    waiting = await agent.run("go")
+    assert (await agent.resume(waiting.run, budget=Budget(steps=9))).reason == "approval"
+    assert paid == []
+
+
+async def test_agent_that_resumes_a_run_brings_its_own_approvals_and_checks(paid):
+    pay = tool(lambda: paid.append(1), name="pay")
+    first = await Agent(ScriptedModel(["Hello."]), [pay]).run("go")
+    model = ScriptedModel([call("pay"), "no", "yes"])
+    strict = Agent(model, [pay], ask=["pay"], until=lambda attempt: attempt.answer == "yes")
+    assert ((await strict.resume(first.run, "Pay.")).reason, paid) == ("approval", [])
+    outcome = await strict.approve(first.run)
+    assert (outcome.status, outcome.answer) == ("passed", "yes")
+
+
+async def test_object_given_for_an_id_is_explained(payer):
+    agent, _ = payer(call("pay", amount=5))
+    waiting = await agent.run("go")
+    with pytest.raises(UntildoneError, match=r"outcome\.run"):
+        await agent.resume(waiting)
+    with pytest.raises(UntildoneError, match=r"pending\[0\]\.id"):
+        await agent.approve(waiting.run, waiting.pending[0])

@@ -129,3 +129,14 @@ def test_child_can_only_narrow_permissions():
     assert greedy.within(parent) == Permissions("/w", ("a",), protect=("t",), readable=("/data/x",))
     with pytest.raises(FatalToolError, match="parent's workspace"):
         Permissions("/").within(parent)
+
+
+async def test_call_in_doubt_surfaces_from_a_child_that_ran_out_of_its_own_time():
+    async def pay() -> None:
+        await asyncio.sleep(60)
+
+    parent, model = parent_of(Agent(ScriptedModel([call("pay")]), [pay], budget=Budget(seconds=1)))
+    waiting = await parent.run("go")
+    assert (waiting.reason, waiting.pending[0].tool) == ("in_doubt", "pay")
+    assert (await parent.deny(waiting.run)).status == "answered"
+    assert "may or may not" in model.requests[-1].messages[-1].text

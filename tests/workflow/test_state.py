@@ -73,3 +73,18 @@ async def test_stuck_agent_asks_for_a_hint():
     flow.edge(START, "ask", END)
     waiting = await flow.run(Order())
     assert (await flow.resume(waiting.run, "Say yes")).output.note == "yes"
+
+
+async def test_agent_whose_answer_does_not_fit_its_field_is_tried_afresh():
+    flow = Workflow(create_model("Count", n=(int, 0)))
+    flow.agent("count", Agent(ScriptedModel(["many", "3"])), task="How many?", into="n")
+    flow.edge(START, "count", END)
+    failed = await flow.run({})
+    assert (failed.status, (await flow.resume(failed.run)).output.n) == ("failed", 3)
+
+
+async def test_lambda_may_hand_over_to_an_async_function():
+    async def sign(name):
+        return {"note": name}
+
+    assert (await flow_of(lambda _: sign("Shop")).run(Order())).output.note == "Shop"

@@ -1,5 +1,6 @@
 """What "done" means: a command, a Python function, or a criterion for a judge."""
 
+import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -25,6 +26,8 @@ def as_checks(until: Until) -> tuple[Check, ...]:
 def _as_check(criterion: object) -> Check:
     if isinstance(criterion, str):
         return Judge(criterion)
+    if inspect.isfunction(criterion) and not inspect.signature(criterion).parameters:
+        raise SetupError("A check takes the attempt, as in lambda attempt: '3' in attempt.answer.")
     if callable(criterion):
         return FunctionCheck(criterion)
     if isinstance(criterion, Check):

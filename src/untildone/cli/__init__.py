@@ -51,6 +51,7 @@ def application() -> App:
 def main() -> None:
     from untildone.core.errors import RunNotFound, SetupError, UntildoneError
 
+    _take_standard_output()
     try:
         code = application()(exit_on_error=False, print_error=False) or 0
         sys.stdout.flush()
@@ -64,9 +65,28 @@ def main() -> None:
     except KeyboardInterrupt:
         code = 130
     except BrokenPipeError:  # as in `untildone runs | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_output()
         code = 141
+    except OSError as error:
+        _drop_output()
+        code = _complain(f"{error}. Check the path, its permissions and the disk's free space.", 1)
+    except UnicodeError as error:
+        code = _complain(f"Text is not valid UTF-8 ({error}). Convert it.", WRONG_COMMAND_LINE)
     sys.exit(code)
+
+
+def _take_standard_output() -> None:
+    """Keep it for answers and events. What a tool's subprocess prints goes to standard error."""
+    if sys.stdout is None:  # the caller has closed it
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115 - for the life of the process
+    elif sys.stderr:
+        shared, own = sys.stdout, os.dup(sys.stdout.fileno())
+        os.dup2(sys.stderr.fileno(), shared.fileno())
+        sys.stdout = os.fdopen(own, "w", 1, shared.encoding, "backslashreplace")
+
+
+def _drop_output() -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _complain(message: str, code: int) -> int:

@@ -58,6 +58,7 @@ def watch(
     children: bool = False,
 ) -> Outcome:
     """Set a run going, and show it until it rests with nothing that a person here can settle."""
+    stdout = sys.stdout
     # What users' tools print must not land among the events or in the answer.
     quiet = contextlib.redirect_stdout(sys.stderr) if json or not show else contextlib.nullcontext()
     watcher = Watcher(runtime, revive, json=json, show=show, children=children)
@@ -65,7 +66,7 @@ def watch(
     async def attend() -> Outcome:
         outcome = await watcher.attend(begin)
         # Closing the event loop waits for any thread or task that a tool left blocked.
-        leaving.enter_context(_after(_GRACE_SECONDS / 2, lambda: _leave(outcome)))
+        leaving.enter_context(_after(_GRACE_SECONDS / 2, lambda: _leave(outcome, stdout)))
         return outcome
 
     with quiet, contextlib.ExitStack() as leaving:
@@ -91,6 +92,7 @@ class Watcher:
         self._runtime = runtime
         self._revive = revive
         self._show = show
+        self._stdout = sys.stdout
         self._children = children and not json
         self._interactive = not json and can_prompt()
         self.terminated = False  # by SIGTERM, which unlike Ctrl-C also ends a chat
@@ -153,7 +155,7 @@ class Watcher:
                     outcome = asyncio.run(asyncio.wait_for(abandon, 1))
             finally:
                 self._show(outcome)
-                _leave(outcome)
+                _leave(outcome, self._stdout)
 
         return _after(delay + _GRACE_SECONDS, give_up)
 
@@ -169,8 +171,8 @@ def _after(seconds: float, action: Callable[[], None]) -> Iterator[None]:
         timer.cancel()
 
 
-def _leave(outcome: Outcome) -> None:
-    for stream in (sys.__stdout__, sys.__stderr__):
+def _leave(outcome: Outcome, stdout: TextIO) -> None:
+    for stream in (stdout, sys.stderr):
         with contextlib.suppress(OSError):
             if stream:
                 stream.flush()

@@ -68,6 +68,8 @@ class Budget(Struct, frozen=True, omit_defaults=True):
         """This budget with every limit that `other` sets."""
         if other is None:
             return self
+        if not isinstance(other, Budget):
+            raise SetupError(f"{other!r} is no budget. Give one such as Budget(steps=20).")
         pairs = zip(structs.astuple(self), structs.astuple(other), strict=True)
         return Budget(*(old if new is None else new for old, new in pairs))
 

@@ -37,6 +37,7 @@ class Conversation:
         self.learned_context: int | None = None
         self._said = self.task  # the user's latest message, which states the criteria
         self._rejection: ev.AttemptEnded | None = None  # a failed `verdict`; new checks leave it
+        self._cut_short = False  # so the user's next message is a hint, and no new task
         self._step: dict[str, ev.ToolFinished | None] = {}
         self._step_calls: tuple[ToolCall, ...] = ()
         self._recent: deque[str] = deque(maxlen=_STEPS_REMEMBERED)
@@ -88,7 +89,7 @@ class Conversation:
                 self._setup_tokens = estimate_tokens(as_json((event.system, event.tools)))
             case ev.UserSaid():
                 self._close_open_calls(in_flight)
-                self._user_said(event.text, new_task=self._rejection is None)
+                self._user_said(event.text, new_task=not (self._rejection or self._cut_short))
             case ev.Answered() if (
                 self._rejection and _question_id(self._rejection) == event.pending
             ):
@@ -105,8 +106,10 @@ class Conversation:
                 self.checks, self.verdict, self.attempts = event.checks, None, []
             case ev.Trimmed():
                 self._trimmed(event)
-            case ev.Outcome(status="failed"):
-                self.fatal = None
+            case ev.Outcome():
+                self._cut_short = event.status in ("stopped", "failed") or event.reason == "stuck"
+                if event.status == "failed":
+                    self.fatal = None
 
     def _add(self, message: Message) -> None:
         self.history.append(message)

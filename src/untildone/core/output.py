@@ -19,7 +19,12 @@ class OutputType:
             raise SetupError(f"{self.name} cannot be an output. Use a pydantic model.") from error
 
     def read(self, answer: str) -> Any:
-        return self._adapter.validate_json(unfenced(answer))
+        try:
+            return self._adapter.validate_json(unfenced(answer))
+        except ValidationError:
+            if self.schema.get("type") != "string":
+                raise
+            return self._adapter.validate_python(answer.strip())  # text without its quotes
 
     def problem(self, answer: str) -> str | None:
         try:
@@ -27,4 +32,6 @@ class OutputType:
         except ValidationError as error:
             faults = "; ".join(faults_of(error)[:10])
             return f"Your answer does not fit the schema. {faults}. Answer with only the JSON."
+        except Exception as error:  # from a validator of the user's own
+            return f"Your answer could not be read: {type(error).__name__}: {error}. Answer again."
         return None

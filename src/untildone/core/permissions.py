@@ -2,6 +2,8 @@
 
 from pathlib import PurePath
 
+from msgspec import structs
+
 from untildone.core.errors import FatalToolError
 from untildone.core.messages import Value
 
@@ -19,6 +21,15 @@ class Permissions(Value, frozen=True):
     writable: tuple[str, ...] = ()
     environment: tuple[str, ...] = ()  # names of variables that commands may see
     hosts: tuple[str, ...] = ()  # non-public hosts that the web tools may reach
+
+    def tightened(self, other: "Permissions") -> "Permissions":
+        """These, with what `other` asks about and holds unchanged as well."""
+        return structs.replace(
+            self,
+            ask=_union(self.ask, other.ask),
+            protect=_union(self.protect, other.protect),
+            frozen=_union(self.frozen, other.frozen),
+        )
 
     def within(self, parent: "Permissions") -> "Permissions":
         """A child's permissions: no more than it asks for, and no more than its parent has."""

@@ -1,9 +1,11 @@
 """From a function's signature or a JSON Schema to a validator of a model's arguments."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Annotated, Any
+from types import SimpleNamespace
+from typing import Annotated, Any, get_type_hints
 
 import docstring_parser
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
@@ -33,6 +35,8 @@ def read_signature(
     function: Callable[..., Any], hidden: type
 ) -> tuple[str, Json, Callable[[Json], Json]]:
     """A function's description, the schema of its parameters, and a validator for them."""
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise SetupError(f"{name_of(function)} yields, so it cannot be a tool. Return a list.")
     # What a partial has bound is not the model's to see or to change.
     inner, bound = (
         (function.func, function.keywords) if type(function) is partial else (function, {})
@@ -40,11 +44,11 @@ def read_signature(
     doc = docstring_parser.parse(inspect.getdoc(inner) or "")
     notes = {p.arg_name: p.description for p in doc.params if p.description}
     try:
-        signature = inspect.signature(function, eval_str=True)
+        context = parameter_of_type(function, hidden)
         parameters = [
-            p
-            for p in signature.parameters.values()
-            if p.annotation is not hidden
+            p.replace(annotation=_resolved(p.annotation, inner))
+            for p in inspect.signature(function).parameters.values()
+            if p.name != context
             and p.name not in bound
             and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
         ]
@@ -52,7 +56,7 @@ def read_signature(
         fields: Json = {f"p{n}": _field(p, notes.get(p.name)) for n, p in enumerate(parameters)}
         model = create_model("Arguments", __config__=_CONFIG, **fields)
         schema = model.model_json_schema(schema_generator=UntitledSchema)
-    except (NameError, TypeError, PydanticUserError) as error:
+    except (NameError, TypeError, ValueError, PydanticUserError) as error:
         raise SetupError(
             f"{name_of(function)} cannot be a tool: {str(error).splitlines()[0]} "
             "Annotate its parameters with types that JSON can express."
@@ -68,6 +72,16 @@ def read_signature(
 
     description = "\n\n".join(filter(None, (doc.short_description, doc.long_description)))
     return description, schema, validate
+
+
+def _resolved(annotation: object, function: Callable[..., Any]) -> object:
+    """One by one, since the return type may be known only to a type checker."""
+    if not isinstance(annotation, str):
+        return annotation
+    unwrapped = inspect.unwrap(function)
+    names = getattr(unwrapped, "__globals__", None) or vars(inspect.getmodule(unwrapped))
+    holder = SimpleNamespace(__annotations__={"kind": annotation})
+    return get_type_hints(holder, names, include_extras=True)["kind"]
 
 
 def _field(parameter: inspect.Parameter, note: str | None) -> tuple[Any, Any]:
@@ -104,10 +118,9 @@ def parameter_of_type(function: Callable[..., Any], kind: type) -> str | None:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:  # some built-ins have no signature
         return None
-    for p in parameters:
-        if p.annotation is kind or str(p.annotation).rpartition(".")[2] == kind.__name__:
-            return p.name
-    return None
+    # By name, which also finds a postponed annotation and `kind | None`.
+    named = re.compile(rf"\b{kind.__name__}\b")
+    return next((p.name for p in parameters if named.search(str(p.annotation))), None)
 
 
 def faults_of(error: ValidationError) -> list[str]:

@@ -52,8 +52,9 @@ async def spend(
         began = time.monotonic()
         try:
             reply = await model.reply(request, emit)
-        except BaseException:
-            if streamed:
+        except BaseException as error:
+            # A call's arguments do not stream, so a request may be cut before any text shows.
+            if streamed or isinstance(error, asyncio.CancelledError):
                 lost = Usage(0, tokens, estimate_tokens("".join(streamed)), estimated=True)
                 await run.record(ev.Abandoned(_priced(model, lost)))
             raise

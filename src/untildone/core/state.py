@@ -32,6 +32,7 @@ class RunState:
         self.finished: dict[str, ev.ToolFinished] = {}
         self.decisions: dict[str, ev.Decided] = {}
         self.answers: dict[str, ev.Answered] = {}
+        self.shown: set[str] = set()  # the ids of all that has waited for a person
         self.always_allowed: set[str] = set()
         self.consulted: dict[str, Reply] = {}
         self.notes: dict[str, dict[str, Any]] = {}  # by topic, then key
@@ -98,4 +99,5 @@ class RunState:
                 self.awaited.clear()
             case ev.Outcome():
                 self.outcome, self.last_rest = event, event.seq
+                self.shown.update(pending.id for pending in event.pending)
                 self.awaited.clear()

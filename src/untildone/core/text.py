@@ -64,5 +64,8 @@ def unfenced(text: str) -> str:
 
 
 def digest(*values: object) -> str:
-    encoded = msgspec.json.encode(values, order="deterministic")
+    try:
+        encoded = msgspec.json.encode(values, order="deterministic")
+    except UnicodeEncodeError:  # a lone surrogate, as in a file name that is not UTF-8
+        encoded = ascii(values).encode()
     return hashlib.blake2b(encoded, digest_size=8).hexdigest()

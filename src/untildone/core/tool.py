@@ -3,9 +3,10 @@
 import inspect
 import re
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from types import MethodType
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from untildone.core.errors import SetupError
@@ -65,6 +66,15 @@ class Tool:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """A decorated function can still be called as it was."""
         return self.function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type) -> "Tool":
+        """A decorated method is bound to its object, whose `self` the model does not see."""
+        if instance is None or "self" not in self.parameters.get("properties", ()):
+            return self
+        bound = tool(MethodType(self.function, instance), name=self.name)
+        return replace(
+            self, function=bound.function, parameters=bound.parameters, _validate=bound._validate
+        )
 
     @cached_property
     def spec(self) -> ToolSpec:

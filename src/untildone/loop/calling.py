@@ -99,7 +99,7 @@ def _refusal(run: Run, tool: Tool, call: ToolCall, arguments: Json) -> str | Non
             return None
         decided = run.decision(ev.Pending(pending_id, "in_doubt", call.name, call.arguments))
         refusal = OUTCOME_UNKNOWN
-    elif pending_id in state.decisions or _needs_approval(run, tool, arguments):
+    elif pending_id in state.decisions or _needs_approval(run, tool, pending_id, arguments):
         preview = _preview(tool, arguments)
         decided = run.decision(
             ev.Pending(pending_id, "approval", call.name, call.arguments, preview=preview)
@@ -112,11 +112,12 @@ def _refusal(run: Run, tool: Tool, call: ToolCall, arguments: Json) -> str | Non
     return f"{refusal} The user says: {decided.reason}" if decided.reason else refusal
 
 
-def _needs_approval(run: Run, tool: Tool, arguments: Json) -> bool:
+def _needs_approval(run: Run, tool: Tool, pending_id: str, arguments: Json) -> bool:
     permissions = run.state.permissions
     if permissions.approve_all or tool.name in run.state.always_allowed:
         return False
-    return tool.name in permissions.ask or tool.asks(arguments)
+    # A call that has been shown keeps waiting, whatever its predicate would say now.
+    return pending_id in run.state.shown or tool.name in permissions.ask or tool.asks(arguments)
 
 
 def _preview(tool: Tool, arguments: Json) -> str:

@@ -65,17 +65,27 @@ async def run_checks(run: Run, worker: Worker, attempt: Attempt) -> list[ev.Chec
     def made_by(by: str) -> list[tuple[int, Check]]:
         return [(place, check) for place, check in enumerate(worker.checks) if check.by == by]
 
-    commands = any(check.spec.kind == "command" for check in worker.checks)
-    async with worker.recording(commands, required=True):
-        for place, check in made_by("program"):
+    async def run_program(place: int, check: Check) -> None:
+        nonlocal attempt
+        async with worker.recording(commands, required=True):
             await keep(place, await check.check(attempt))
+        if commands and worker.workspace:
+            attempt = replace(attempt, files=await worker.workspace.changes())
+        left[place] = attempt.files
+
+    commands = any(check.spec.kind == "command" for check in worker.checks)
+    left: dict[int, Sequence[FileChange]] = {}  # the files as each program left them
+    for place, check in made_by("program"):
+        await run_program(place, check)
+    # A later program, such as a formatter, may have changed what an earlier one had passed.
+    for place, check in [(p, c) for p, c in made_by("program") if left[p] != attempt.files]:
+        if all(result.passed for result in results.values()):
+            await run_program(place, check)
     if worker.workspace and results:
         # A command runs the worker's code, which could have rewritten the tests meanwhile.
         if changed := await worker.workspace.restore_protected():
             feedback = f"These were changed while the checks ran: {', '.join(changed)}"
             await keep(len(worker.checks), ev.CheckResult(PROTECTED, False, feedback=feedback))
-        if made_by("model"):
-            attempt = replace(attempt, files=await worker.workspace.changes())
     worth_judging = all(result.passed for result in results.values())
     for place, check in made_by("model"):
         skipped = ev.CheckResult(check.spec.name, False, "model", skipped=True)

@@ -54,7 +54,10 @@ def _after_verdict(state: RunState) -> Ending | None:
 def _going_nowhere(state: RunState) -> Ending | None:
     talk = state.conversation
     if talk.errors >= (state.budget.errors or math.inf):
-        detail = f"{talk.errors} steps in a row gave only errors. The last: {talk.last_error}"
+        detail = (
+            f"{talk.errors} steps in a row gave only errors. Resume with a hint or a higher "
+            f"--max-errors. The last: {talk.last_error}"
+        )
         return Ending("stopped", "errors", detail)
     if talk.repeats >= REPEATED_STEPS:
         detail = "The worker keeps making the same calls with the same results."

@@ -17,6 +17,11 @@ def require_text(text: str, what: str) -> None:
         )
 
 
+def require_id(given: object, example: str) -> None:
+    if not isinstance(given, str):
+        raise SetupError(f"Give an id, such as {example}, and not a {type(given).__name__}.")
+
+
 def message_event(state: RunState, message: str) -> ev.Event:
     """The reply to the run's question if it has one, and otherwise a new turn."""
     require_text(message, "message")
@@ -30,6 +35,7 @@ def message_event(state: RunState, message: str) -> ev.Event:
 
 def pending_call(state: RunState, call: str | None) -> ev.Pending:
     """The call that a decision is for. It must be one that the run's outcome has shown."""
+    require_id(call or "", "outcome.pending[0].id")
     shown = state.outcome.pending if state.outcome else ()
     calls = {pending.id: pending for pending in shown if pending.reason != "question"}
     listed = ", ".join(f"{pending.id} ({pending.tool})" for pending in calls.values())

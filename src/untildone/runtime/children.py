@@ -40,7 +40,7 @@ async def await_child(
         raise Halt(Ending("interrupted", detail=outcome.detail))
     if outcome.status == "stopped":
         await _halt_if_the_limit_is_ours(parent, outcome)
-    if outcome.status == "waiting" and outcome.pending and surface:
+    if outcome.pending and surface:  # even a child that ran out of time may leave a call in doubt
         surfaced = (structs.replace(p, id=_id_in_parent(child, p)) for p in outcome.pending)
         raise Halt(Ending.waiting_for(*surfaced))
     return outcome

@@ -13,8 +13,9 @@ from msgspec import structs
 from untildone.core import events as ev
 from untildone.core.budget import Budget
 from untildone.core.codec import cleaned
-from untildone.core.errors import JournalError, RunConflict, StaleOwner
+from untildone.core.errors import JournalError, RunConflict, SetupError, StaleOwner
 from untildone.core.messages import Json
+from untildone.core.permissions import Permissions
 from untildone.core.protocols import Dispatcher, Journal
 from untildone.core.run import Job, Program, Run, stamp
 from untildone.core.state import RunState
@@ -38,6 +39,7 @@ class Revival:
     recipe: Json | None = None
     checks: tuple[ev.CheckSpec, ...] | None = None
     recheck: bool = False  # the checks may be others, though their specs are the same
+    restrictions: Permissions | None = None  # they tighten the run's own
 
 
 # Raises `SetupError` to say which model, tool or check it cannot find.
@@ -157,6 +159,7 @@ class Runtime:
             return False
 
     async def _root(self, prefix: str) -> str:
+        amending.require_id(prefix, "outcome.run")
         summary = await self.journal.summary(await self.journal.find(prefix))
         if summary.lineage:
             raise RunConflict(f"Run {summary.run} is part of run {summary.lineage[0]}. Use that.")
@@ -233,10 +236,14 @@ def _changes(
 ) -> ev.Resumed:
     budget = state.budget.updated(budget)
     same_checks = revival.checks == state.conversation.checks and not revival.recheck
-    widened = approve_all and not state.permissions.approve_all
+    permissions = state.permissions.tightened(revival.restrictions or Permissions())
+    if approve_all:
+        permissions = structs.replace(permissions, approve_all=True)
+    if permissions.protect and not permissions.workspace:
+        raise SetupError(f"Run {state.run} has no workspace to protect files in.")
     return ev.Resumed(
         budget=None if budget == state.budget else budget,
         checks=None if same_checks else revival.checks,
         recipe=None if revival.recipe == state.recipe else revival.recipe,
-        permissions=structs.replace(state.permissions, approve_all=True) if widened else None,
+        permissions=None if permissions == state.permissions else permissions,
     )

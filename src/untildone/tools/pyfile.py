@@ -44,7 +44,8 @@ def import_file(name: str | Path) -> tuple[ModuleType, Json]:
         module.__file__ = str(path)
         loading = _loading.set(True)
         try:
-            exec(compile(source, path, "exec"), vars(module))
+            with contextlib.redirect_stdout(sys.stderr):  # not among the events of --json
+                exec(compile(source, path, "exec"), vars(module))
         except (Exception, SystemExit) as error:
             del sys.modules[module_name]
             frames = traceback.extract_tb(error.__traceback__)

@@ -3,7 +3,7 @@
 import itertools
 import json
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -13,6 +13,7 @@ from untildone.blueprint import Blueprint
 from untildone.core import threads
 from untildone.core.conversation import OUTCOME_UNKNOWN
 from untildone.core.ending import Ending, Halt
+from untildone.core.errors import SetupError
 from untildone.core.events import Noted
 from untildone.core.messages import Json, ToolCall
 from untildone.core.protocols import Check
@@ -87,8 +88,12 @@ class FunctionNode:
         async def run_async(context: ToolContext) -> str:
             return result(await self.function(copy, **arguments(context)))
 
-        def run_sync(context: ToolContext) -> str:
-            return result(self.function(copy, **arguments(context)))
+        async def finish(returned: Awaitable[object]) -> str:
+            return result(await returned)
+
+        def run_sync(context: ToolContext) -> str | Awaitable[str]:
+            returned = self.function(copy, **arguments(context))
+            return finish(returned) if isinstance(returned, Awaitable) else result(returned)
 
         copy = visit.state.model_copy(deep=True)
         return Tool(
@@ -124,10 +129,12 @@ class AgentNode:
         given_up = run.state.notes.get("given_up", {})
         task = visit.worded(self.task)
         within = run.state.permissions if run.state.started.lineage else None
+        own = self.blueprint.permissions.tightened(run.state.permissions)
+        agent = self.blueprint.permitting(frozen=own.frozen)
         for key in visit.tries():
             if given_up.get(key, run.state.seq) < run.state.last_rest:
                 continue
-            outcome = await run.child(key, self.blueprint.job(task, self.checks, within=within))
+            outcome = await run.child(key, agent.job(task, self.checks, within=within))
             if outcome.reason != "stuck":
                 break
             question = f"Node {self.name} (run {outcome.run}) is stuck. What hint can you give it?"
@@ -141,7 +148,12 @@ class AgentNode:
             raise Halt(structs.replace(ending, checks=outcome.checks))
         output = self.blueprint.output
         value = output.read(outcome.answer or "") if output else outcome.answer
-        return visit.fields.as_update(visit.state, {self.writes[0]: value}, self.name)
+        try:
+            return visit.fields.as_update(visit.state, {self.writes[0]: value}, self.name)
+        except SetupError as error:
+            if key not in given_up:
+                await run.record(Noted("given_up", key, run.state.seq))
+            raise SetupError(f"{error} Resume to try it afresh.") from None
 
 
 @dataclass(frozen=True)

@@ -23,12 +23,13 @@ from untildone.core.state import RunState
 from untildone.core.tool import Ask, Tool, ToolContext
 from untildone.delegation import child_of_call
 from untildone.diagram import Graph
+from untildone.reach import Reach, journal_files, reach_of
 from untildone.runtime import Handle, Runtime
 from untildone.runtime.runtime import Revival
 from untildone.runtime.waiting import events_of, outcome_of, run_blocking
 from untildone.workflow.builder import Builder
 from untildone.workflow.fields import State
-from untildone.workflow.nodes import AgentNode
+from untildone.workflow.nodes import AgentNode, FunctionNode
 from untildone.workflow.walking import walk
 
 
@@ -115,6 +116,7 @@ class Workflow(Builder[State]):
             return (await child_of_call(_context, job)).answer
 
         start.starts_children = True  # type: ignore[attr-defined]
+        start.reach = self._reach  # type: ignore[attr-defined]
         start.workflow = self  # type: ignore[attr-defined]
         description = description or schema.get("description") or f"Run the {self.name} workflow."
         return Tool(name or self.name, description, schema, start, safe_to_repeat=True, ask=ask)
@@ -128,6 +130,16 @@ class Workflow(Builder[State]):
         """What a worker must serve besides the workflow itself."""
         nodes = self._nodes.values()
         return [(n.blueprint, tuple(n.checks)) for n in nodes if isinstance(n, AgentNode)]
+
+    def _reach(self) -> Reach:
+        nodes = [node for node in self._nodes.values() if isinstance(node, FunctionNode)]
+        choices = [branch.choose for branch in self._branches.values()]
+        own = (*self._sources, *journal_files(self._journal))
+        whole = Reach(own, frozenset(node.name for node in nodes))
+        whole |= reach_of([*(node.function for node in nodes), *choices])
+        for blueprint, checks in self._agents:
+            whole |= blueprint.reach(checks)
+        return whole
 
     def _job(
         self,
@@ -148,7 +160,9 @@ class Workflow(Builder[State]):
             "sources": self._sources,
         }
         task = f"{self.name}: {first.model_dump_json(exclude_defaults=True)[:500]}"
-        started = RunStarted("workflow", task, recipe, (), budget, permissions or Permissions())
+        own = Permissions(frozen=self._reach().files)
+        permissions = permissions.tightened(own) if permissions else own
+        started = RunStarted("workflow", task, recipe, (), budget, permissions)
         return Job(started, partial(walk, plan))
 
     def _revive(self, state: RunState) -> Revival:
