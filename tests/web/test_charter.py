@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from tests.web.serving import Held, HoldingModel, on_a_thread
 from untildone import Budget, Command
 from untildone.blueprint import Blueprint, as_tools
 from untildone.checks import Judge
@@ -102,3 +103,15 @@ def test_a_call_of_a_wider_run_is_not_approved(serve, send, sent):
     wide.rested(run := wide.start())
     assert serve().post(f"/api/runs/{run}/decide", json={"allow": True}).status_code == 403
     assert sent == []
+
+
+def test_a_run_of_an_earlier_server_moves_to_this_ones_model_only_when_asked(serve):
+    earlier = HoldingModel([held := Held("Thinking")])
+    earlier.settings = ModelSettings("scripted", base_url="http://model.invalid/v1")
+    with on_a_thread(Blueprint(earlier)) as api:
+        run = api.start()
+        assert held.reached.wait(60)
+    api = serve(["Done."])
+    assert "Its process is gone" in api.get(f"/runs/{run}").text
+    api.post(f"/api/runs/{run}/message", json={})
+    assert (api.rested(run)["answer"], len(earlier.requests)) == ("Done.", 1)

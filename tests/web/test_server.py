@@ -5,6 +5,7 @@ import socket
 
 import pytest
 
+from tests.support import servers
 from tests.support.cli import spawn, untildone, wait_until
 from tests.support.server import Raw, ScriptedServer
 from tests.web.serving import in_a_process
@@ -95,3 +96,27 @@ def test_a_port_that_is_taken_is_named():
         result = untildone("serve", "--port", taken.getsockname()[1], "--tools", "none")
     assert result.returncode == 2
     assert "Choose another --port" in result.stderr
+
+
+@pytest.mark.xdist_group("cluster")
+@pytest.mark.timeout(240)
+def test_on_a_cluster_the_workers_do_the_runs_that_the_server_starts(tmp_path, monkeypatch):
+    monkeypatch.setenv("UNTILDONE_DATABASE_URL", servers.postgres().new_database())
+    monkeypatch.setenv("UNTILDONE_TEMPORAL_ADDRESS", servers.temporal().address)
+    with ScriptedServer([call("ask_user", question="Which?"), "Red."]) as model:
+        with in_a_process(*flags(model), cwd=tmp_path) as api:
+            run = api.start()
+            api.process.terminate()
+            assert (api.process.wait(60), api.process.stderr.read()) == (0, "")
+        with (
+            in_a_process(*flags(model), cwd=tmp_path) as api,
+            spawn("worker", *flags(model), cwd=tmp_path) as worker,
+        ):
+            try:
+                assert list(api.events(run))[-1][1]["detail"] == "Which?"
+                api.post(f"/api/runs/{run}/message", json={"message": "The red one"})
+                assert api.rested(run)["answer"] == "Red."
+                assert "The red one" in api.get(f"/runs/{run}").text
+                assert api.get("/api/runs/a%00b").status_code == 404
+            finally:
+                worker.kill()

@@ -11,13 +11,20 @@ import pytest
 from tests.web.serving import TOKEN
 from untildone.testing import call, verdict
 
-CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"  # noqa: E501
+CHECKS = (
+    "not_a_server_error,status_code_conformance,"
+    "content_type_conformance,response_schema_conformance"
+)
 # Most requests name a run that is there, or they would all end at its look-up.
 CONFIG = """
 [dictionaries.runs]
 values = {runs}
 
+[dictionaries.files]
+values = ["a.txt"]
+
 [parameters]
+"path.path" = {{ dictionary = "files", probability = 0.5 }}
 "path.run" = {{ dictionary = "runs", probability = 0.8 }}
 """
 
