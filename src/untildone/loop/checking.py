@@ -81,11 +81,10 @@ async def run_checks(run: Run, worker: Worker, attempt: Attempt) -> list[ev.Chec
     for place, check in [(p, c) for p, c in made_by("program") if left[p] != attempt.files]:
         if all(result.passed for result in results.values()):
             await run_program(place, check)
-    if worker.workspace and results:
-        # A command runs the worker's code, which could have rewritten the tests meanwhile.
-        if changed := await worker.workspace.restore_protected():
-            feedback = f"These were changed while the checks ran: {', '.join(changed)}"
-            await keep(len(worker.checks), ev.CheckResult(PROTECTED, False, feedback=feedback))
+    # A command runs the worker's code, which could have rewritten the tests meanwhile.
+    if worker.workspace and results and (changed := await worker.workspace.restore_protected()):
+        feedback = f"These were changed while the checks ran: {', '.join(changed)}"
+        await keep(len(worker.checks), ev.CheckResult(PROTECTED, False, feedback=feedback))
     worth_judging = all(result.passed for result in results.values())
     for place, check in made_by("model"):
         skipped = ev.CheckResult(check.spec.name, False, "model", skipped=True)
