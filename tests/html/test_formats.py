@@ -7,7 +7,7 @@ from untildone.html import environment, formats
 
 @pytest.mark.parametrize(
     ("seconds", "shown"),
-    [(0.04, "0.0 s"), (9.96, "10 s"), (59.6, "1 min 0 s"), (125, "2 min 5 s"), (7260, "2 h 1 min")],
+    [(0.04, "0.0 s"), (9.96, "10 s"), (59.6, "1 min"), (125, "2 min 5 s"), (7260, "2 h 1 min")],
 )
 def test_a_duration_has_the_units_that_fit_it(seconds, shown):
     assert formats.duration(seconds) == shown

@@ -47,6 +47,25 @@ def test_a_call_that_was_running_when_the_run_stopped_is_cut_off():
     assert changed.status == "cut off"
 
 
+def test_a_call_in_doubt_that_is_not_repeated_is_never_shown_as_denied():
+    *_, skipped, remark = Transcript(
+        [
+            ev.ToolStarted("c", "charge", {}, seq=2),
+            ev.Outcome("waiting", "in_doubt", pending=(ev.Pending("p", "in_doubt"),), seq=3),
+            ev.Decided("p", False, "charge", seq=4),
+            ev.ToolFinished("c", "charge", status="denied", result="", seq=5),
+        ]
+    )
+    assert (skipped.status, remark.text) == ("unknown", "Chose not to repeat charge.")
+
+
+def test_a_commands_output_is_shown_once_whether_it_passed_or_failed():
+    failed = ev.CheckResult("a", False, feedback="1 failed\n(exit code 1)", evidence=("1 failed",))
+    passed = ev.CheckResult("b", True, evidence=("2 passed",))
+    html = report([ev.Checked(1, failed, seq=2), ev.Checked(1, passed, seq=3)])
+    assert (html.count("1 failed"), html.count("2 passed</pre>")) == (1, 1)
+
+
 async def test_text_from_a_user_a_model_a_tool_and_a_judge_stays_text_in_a_report():
     script = [call("echo", text=HOSTILE), HOSTILE, verdict(True, HOSTILE, feedback=HOSTILE)]
     agent = Agent(model=ScriptedModel(script), tools=[echo])

@@ -201,6 +201,8 @@ def test_the_history_filters_and_fits_a_phone_as_a_run_does(page, serve, send):
     page.locator(".runs a").click()
     expect(button(page, "Approve")).to_be_in_viewport()
     expect(page.locator("#meters")).to_be_in_viewport()
+    page.set_viewport_size({"width": 360, "height": 480})  # as when the keyboard comes up
+    expect(button(page, "Approve")).to_be_in_viewport()
     too_wide = "element => element.scrollWidth > element.clientWidth"
     assert not any(page.locator(part).evaluate(too_wide) for part in ("html", "#talk", "aside"))
 
@@ -226,3 +228,5 @@ def test_a_world_from_another_runtime_grows_on_the_open_page(page, serve, tmp_pa
         assert world.result().status == "answered"
     expect(page.locator("#standing")).to_contain_text("finished")
     expect(page.locator("#world-agent3")).to_contain_text("<Ideas>")
+    page.goto(f"{page.url}#world-agent3")
+    expect(page.locator("#world-agent3 .prose").last).to_be_visible()

@@ -14,7 +14,7 @@ and a report, which is one file that loads nothing, begins so:
 
 Everything is escaped, and an undefined name is an error.
 
-Macros: `badge(status, label)`, `stat(label, value, note)`, `meter(label, used, limit, shown)`,
+Macros: `badge(status, label)`, `stat(label, value, note)`, `meter(label, used, limit)`,
 `checks(results)`, `transcript(transcript)`, `diff(text)`.
 Filters: `markdown`, `json`, `count` (1,234), `usd`, `percent`, `duration`, `moment`.
 Classes: `card`, `stack`, `row`, `grid`, `stats`, `scroll` (around a table), `number` (a cell),

@@ -31,7 +31,7 @@ class Call:
     id: str
     name: str
     arguments: Json
-    status: str = "not run"  # then "running", and "cut off" or the status of its result
+    status: str = "not run"  # then "running", and "cut off", "unknown" or its result's status
     finished: ev.ToolFinished | None = None
     child: str | None = None
 
@@ -62,6 +62,7 @@ class Transcript:
         self._attempt: Attempt | None = None
         self._checks: tuple[ev.CheckSpec, ...] = ()
         self._outcome: ev.Outcome | None = None
+        self._in_doubt: set[str] = set()
         for event in events:
             self.apply(event)
 
@@ -90,7 +91,9 @@ class Transcript:
             case ev.Checked() | ev.AttemptEnded():
                 return self._checked(entry_id, event)
             case ev.Decided():
-                return self._add(Remark(entry_id, _decision(event)))
+                return self._add(
+                    Remark(entry_id, _decision(event, event.pending in self._in_doubt))
+                )
             case ev.Trimmed():
                 return self._add(Remark(entry_id, "Earlier steps were cut to fit the context."))
             case ev.Resumed():
@@ -120,7 +123,9 @@ class Transcript:
         if isinstance(event, ev.ToolStarted):
             call.status, call.arguments = "running", event.arguments
         else:
-            call.status, call.finished = event.status, event
+            # "denied" would say that it had no effect, and of a cut-off call nobody knows that.
+            skipped = event.status == "denied" and call.status in ("running", "cut off")
+            call.status, call.finished = "unknown" if skipped else event.status, event
             del self._open_calls[event.call]
         return [call]
 
@@ -148,6 +153,7 @@ class Transcript:
 
     def _rested(self, outcome: ev.Outcome) -> list[Entry]:
         self._outcome = outcome
+        self._in_doubt |= {it.id for it in outcome.pending if it.reason == "in_doubt"}
         running = [call for call in self._open_calls.values() if call.status == "running"]
         asks = outcome.status == "waiting" and outcome.reason != "in_doubt"
         for call in running:
@@ -155,7 +161,8 @@ class Transcript:
         return list(running)
 
 
-def _decision(event: ev.Decided) -> str:
-    verb = "Approved" if event.allow else "Denied"
+def _decision(event: ev.Decided, in_doubt: bool) -> str:
+    yes, no = ("Chose to repeat", "Chose not to repeat") if in_doubt else ("Approved", "Denied")
+    verb = yes if event.allow else no
     scope = " for the rest of the run" if event.allow and event.always else ""
     return f"{verb} {event.tool}{scope}" + (f": {event.reason}" if event.reason else ".")

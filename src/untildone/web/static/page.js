@@ -35,10 +35,11 @@ function follow(main) {
   const talk = byId("talk");
   const follows = !main.matches(".overview");
   const toEnd = () => follows && talk.scrollTo(0, talk.scrollHeight);
-  let source, retry, asked;
+  const isAtEnd = (height) => talk.scrollHeight - talk.scrollTop - height < 60;
+  let source, retry, asked, lastHeight;
 
   function apply({ seq, entries, regions }) {
-    const atEnd = talk.scrollHeight - talk.scrollTop - talk.clientHeight < 60;
+    const atEnd = isAtEnd(talk.clientHeight);
     for (const fresh of [...entries, ...regions].map(parse)) {
       const old = byId(fresh.id);
       if (old) morph(old, fresh);
@@ -72,11 +73,23 @@ function follow(main) {
   wide.addEventListener("change", unfold);
   document.addEventListener("visibilitychange", connect);
   document.addEventListener("sent", toEnd);
+  // A phone's keyboard, or a growing text box, must not push the latest entry out of view.
+  new ResizeObserver(() => {
+    if (isAtEnd(lastHeight)) toEnd();
+    lastHeight = talk.clientHeight;
+  }).observe(talk);
   unfold();
   toEnd();
   connect();
 }
 
+// A link to a fold, such as an agent in a world's graph, opens it.
+function openTarget() {
+  document.querySelector("details:target")?.setAttribute("open", "");
+}
+
+addEventListener("hashchange", openTarget);
+openTarget();
 localised(document);
 restoreDrafts();
 for (const list of document.querySelectorAll("[data-refresh]")) setTimeout(refresh, REFRESH_MS, list);
