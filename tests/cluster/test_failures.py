@@ -1,6 +1,7 @@
 """Workers and servers that die, freeze or are told to stop."""
 
 import asyncio
+import json
 import signal
 import time
 from collections import Counter
@@ -8,6 +9,7 @@ from collections import Counter
 import pytest
 
 from tests.support import servers
+from tests.support.server import Say
 from untildone.core import events as ev
 from untildone.runtime.runtime import Revival, elsewhere
 
@@ -84,6 +86,22 @@ async def test_run_that_lost_its_worker_goes_ahead_of_those_that_have_not_begun(
     cluster.hold()
     await outcomes([orphan, *queued])
     assert [effect.tool for effect in cluster.effects()].index("look", 1) < 6
+
+
+@pytest.mark.parametrize("script", [[Say("Never heard.", delay=3_600), "done", "done", "done"]])
+async def test_budget_that_a_dead_worker_held_comes_free_while_its_waiters_fill_every_slot(cluster):
+    [doomed] = cluster.workers(1, slots=1)
+    cases = cluster.folder / "cases.jsonl"
+    cases.write_text('{"task": "go", "expect": "done"}\n' * 3)
+    # With a limit on tokens, the other trials wait until the first request has been priced.
+    client = cluster.spawn("eval", cases, "--max-tokens", 900_000, "--json", *cluster.flags)
+    await cluster.until(lambda: cluster.model.count)
+    [heir] = cluster.workers(1, *cluster.flags, "--verbose", slots=1)
+    await cluster.until(lambda: "goes on here, from event 1" in heir.log())
+    doomed.kill()
+    output, errors = client.communicate(timeout=120)
+    assert client.returncode == 0, errors
+    assert json.loads(output.splitlines()[-1])["usage"]["steps"] == 3
 
 
 async def test_frozen_worker_can_append_nothing_and_start_no_tool_once_it_is_thawed(cluster):

@@ -4,6 +4,9 @@ import asyncio
 import contextlib
 import itertools
 import secrets
+import signal
+import subprocess
+import sys
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -16,6 +19,7 @@ from untildone.core.codec import cleaned
 from untildone.core.errors import RunNotFound, StaleOwner
 from untildone.core.messages import Image
 from untildone.core.run import stamp
+from untildone.journal import postgres_holds
 from untildone.journal.postgres import PostgresJournal
 from untildone.journal.sqlite import SqliteJournal
 from untildone.runtime.following import follow
@@ -25,14 +29,20 @@ STEP = Usage(1, 100)
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
-def reopen(request, tmp_path):
-    """Each call opens the same journal as another process would."""
+def place(request, tmp_path):
     if request.param == "sqlite":
-        yield lambda: SqliteJournal(tmp_path / "journal.sqlite")
+        return tmp_path / "journal.sqlite"
+    return servers.postgres().new_database()
+
+
+@pytest.fixture
+def reopen(place):
+    """Each call opens the same journal as another process would."""
+    if not isinstance(place, str):
+        yield lambda: SqliteJournal(place)
         return
-    url = servers.postgres().new_database()
     with contextlib.ExitStack() as opened:
-        yield lambda: opened.enter_context(contextlib.closing(PostgresJournal(url)))
+        yield lambda: opened.enter_context(contextlib.closing(PostgresJournal(place)))
 
 
 @pytest.fixture
@@ -138,6 +148,32 @@ async def test_takeover_drops_the_holds_of_the_last_owner_and_spending_ends_requ
     assert await journal.reserve("c", tree, STEP) == "go"
     await add(journal, "child", ev.Abandoned(STEP))
     assert await journal.reserve("d", tree, STEP) == "steps"
+
+
+_RESERVE_AND_DIE = """
+import asyncio, os, signal, sys
+from untildone.core.budget import Usage
+from untildone.journal import open_journal, postgres_holds
+
+postgres_holds.LAPSE_SECONDS = 0.3
+assert asyncio.run(open_journal(sys.argv[1]).reserve("dead", ["root", "child"], Usage(1))) == "go"
+os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+async def test_hold_of_a_dead_process_stops_blocking_though_its_run_is_never_claimed(
+    journal, place, monkeypatch
+):
+    monkeypatch.setattr(postgres_holds, "LAPSE_SECONDS", 0.3)
+    await journal.create(first("root", budget=Budget(steps=1)))
+    await journal.create(first("child", lineage=("root",)))
+    died = subprocess.run([sys.executable, "-c", _RESERVE_AND_DIE, place])
+    assert died.returncode == -signal.SIGKILL
+    await journal.claim("root")
+    async with asyncio.timeout(30):
+        while (admission := await journal.reserve("next", ["root"], STEP)) == "wait":
+            await asyncio.sleep(0.05)
+    assert admission == "go"
 
 
 async def test_cancel_outlasts_the_owners_appends_and_a_persons_command_withdraws_it(journal):

@@ -9,9 +9,10 @@ from tests.support import servers
 from tests.support.cli import untildone
 from untildone import Agent
 from untildone.core import events as ev
+from untildone.core.budget import Budget, Usage
 from untildone.core.errors import JournalError, SetupError
 from untildone.core.run import stamp
-from untildone.journal import postgres_migrations
+from untildone.journal import postgres_holds, postgres_migrations
 from untildone.journal.postgres import PostgresJournal
 from untildone.testing import ScriptedModel, call
 
@@ -102,6 +103,34 @@ async def test_process_that_freezes_inside_a_transaction_holds_nobody_up(reopen)
     finally:
         thawed.set()
     await stuck
+
+
+async def holding_the_only_step(journal):
+    await journal.create(stamp(ev.RunStarted("agent", "go", budget=Budget(steps=1)), "a", 1))
+    await journal.create(stamp(ev.RunStarted("agent", "part", lineage=("a",)), "b", 1))
+    assert await journal.reserve("first", ["a", "b"], Usage(1)) == "go"
+
+
+@pytest.mark.slow
+async def test_hold_of_a_living_process_outlasts_its_lapse_and_a_claim_of_the_root(
+    reopen, monkeypatch
+):
+    monkeypatch.setattr(postgres_holds, "LAPSE_SECONDS", 4)
+    living, other = reopen(), reopen()
+    await holding_the_only_step(living)
+    await other.claim("a")
+    await asyncio.sleep(5)
+    assert await other.reserve("second", ["a"], Usage(1)) == "wait"
+
+
+@pytest.mark.slow
+async def test_hold_that_could_not_be_renewed_counts_after_a_restart(url, reopen, monkeypatch):
+    monkeypatch.setattr(postgres_holds, "LAPSE_SECONDS", 600)
+    await holding_the_only_step(reopen())
+    sql(url, "UPDATE untildone_holds SET expires = now()")
+    servers.postgres().stop()
+    servers.postgres().start()
+    assert await reopen().reserve("second", ["a"], Usage(1)) == "wait"
 
 
 async def test_migration_keeps_runs_and_a_failed_one_changes_nothing(url, reopen, monkeypatch):

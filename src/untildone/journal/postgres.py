@@ -13,6 +13,7 @@ from untildone.core import codec, ledger
 from untildone.core.budget import Usage
 from untildone.core.events import Event, RunStarted
 from untildone.core.ledger import Admission, RunSummary
+from untildone.journal import postgres_holds as holds
 from untildone.journal import rows
 from untildone.journal.postgres_feed import PostgresFeed
 from untildone.journal.postgres_server import Server
@@ -31,6 +32,7 @@ class PostgresJournal:
         self._server = Server(url)
         self.place = self._server.place  # the URL without its user and password
         self.feed = PostgresFeed(self._server)
+        self._renewer = holds.Renewer(self._server)
 
     async def identity(self) -> str:
         """A name that all who use this journal agree on, by whichever address they reach it."""
@@ -38,6 +40,7 @@ class PostgresJournal:
 
     def close(self) -> None:
         """Give the connections back before the process ends."""
+        self._renewer.close()
         self.feed.close()
         self._server.close()
 
@@ -154,24 +157,17 @@ class PostgresJournal:
         def decide(db: Connection, again: bool) -> Admission:
             accounts = [row.summary for row in _locked(db, runs)]
             if again:
-                _release(db, hold)
-            held = _held(db, runs)
-            admission = ledger.admit([(each, held.get(each.run)) for each in accounts], need)
-            if admission == "go":
-                for account in accounts:
-                    taken = ledger.hold_for(account, need)
-                    amounts = (taken.steps, taken.tokens, taken.usd)
-                    db.execute(
-                        "INSERT INTO untildone_holds"
-                        " VALUES (%s, %s, %s, %s, %s, %s, now() + %s * interval '1 second')",
-                        (hold, account.run, runs[-1], *amounts, ledger.HOLD_SECONDS),
-                    )
-            return admission
+                holds.release(db, hold)
+            return holds.reserve(db, hold, accounts, need)
 
-        return await self._server.write(decide)
+        admission = await self._server.write(decide)
+        if admission == "go":
+            self._renewer.keep(hold)
+        return admission
 
     async def release(self, hold: str) -> None:
-        await self._server.write(lambda db, _again: _release(db, hold))
+        self._renewer.drop(hold)  # first, so that it lapses even if it cannot be deleted
+        await self._server.write(lambda db, _again: holds.release(db, hold))
 
     async def request_cancel(self, run: str) -> None:
         query = "UPDATE untildone_runs SET cancel = true WHERE id = %s"
@@ -228,14 +224,3 @@ def _is_stored(db: Connection, event: Event) -> bool:
     """Whether a commit whose reply was lost went through. The time stamp makes a body unique."""
     query = "SELECT FROM untildone_events WHERE run = %s AND seq = %s AND body = %s"
     return bool(db.execute(query, (event.run, event.seq, codec.encode(event))).rowcount)
-
-
-def _held(db: Connection, runs: Sequence[str]) -> dict[str, Usage]:
-    query = """SELECT against, sum(steps)::bigint, sum(tokens)::bigint, sum(usd)
-        FROM untildone_holds WHERE against = ANY(%s) AND expires > now() GROUP BY against"""
-    found = db.execute(query, [list(runs)])
-    return {run: Usage(steps, tokens, usd=usd) for run, steps, tokens, usd in found}
-
-
-def _release(db: Connection, hold: str) -> None:
-    db.execute("DELETE FROM untildone_holds WHERE id = %s", [hold])

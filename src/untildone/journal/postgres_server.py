@@ -72,6 +72,12 @@ class Server:
         """A connection of the caller's own, outside the pool."""
         return psycopg.connect(**self._settings)
 
+    def try_once(self, work: Callable[[Connection], _T]) -> _T:
+        """Blocks, and raises psycopg's own errors."""
+        self._open()
+        with self._pool.connection() as db:
+            return work(db)
+
     async def read(self, work: Callable[[Connection], _T]) -> _T:
         return await self._persist(lambda db, _again: work(db))
 
@@ -110,12 +116,7 @@ class Server:
                 return result
 
     async def _in_thread(self, work: Callable[[Connection, bool], _T], *, again: bool) -> _T:
-        def attempt() -> _T:
-            self._open()
-            with self._pool.connection() as db:
-                return work(db, again)
-
-        queued = self._threads.submit(attempt)
+        queued = self._threads.submit(self.try_once, lambda db: work(db, again))
         result = asyncio.wrap_future(queued)
         try:
             return await asyncio.shield(result)
