@@ -1,6 +1,8 @@
 import socket
 from urllib.parse import urlsplit
 
+import pytest
+
 from tests.web.serving import TOKEN, Held
 from untildone.checks import as_checks
 from untildone.core import feed
@@ -40,6 +42,7 @@ def test_a_listener_that_leaves_does_not_stop_the_run(serve):
     assert api.rested(run)["answer"] == "One two."
 
 
+@pytest.mark.slow
 def test_a_listener_that_reads_nothing_holds_up_no_run_and_later_gets_every_event(
     serve, monkeypatch
 ):

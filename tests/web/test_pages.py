@@ -31,7 +31,7 @@ def test_each_way_to_rest_is_explained_with_what_to_do(serve):
         ("Fail", {}, "Try again"),
         ("Loop", {}, "3 steps in a row gave only errors"),
         ("Say no", {}, "The agent is stuck"),
-        ("Say no", {"attempts": 1}, "Send a hint below"),
+        ("Say no", {"attempts": 1}, "are used up. Send a hint below"),
         ("Say no", {"steps": 1}, "Raise it and go on"),
         ("Loop", {"tokens": 1}, "Raise it and go on"),
     ]:

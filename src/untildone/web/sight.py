@@ -64,6 +64,13 @@ class Sight:
         return "Checking the answer" if talk.unchecked else "Waiting for the model"
 
     @property
+    def asking_for_a_hint(self) -> str:
+        """The outcome's detail, with the page's advice in place of the command line's."""
+        detail = self.state.outcome.detail if self.state.outcome else ""
+        cause = detail.partition(" Resume with ")[0]
+        return f"{cause} Send a hint below to go on." if self.can_go_on else detail
+
+    @property
     def plan(self) -> list[Json]:
         return list(self.state.notes.get("plan", {}).get("items", ()))
 
