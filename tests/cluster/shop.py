@@ -46,6 +46,25 @@ def pack(order: Order) -> dict:
 flow.agent("ask", boss, task="Find the clerk for {amount}.", into="clerk", until=is_a_number)
 flow.edge(START, pack, "ask", END)
 
+
+class Return(BaseModel):
+    paid_in: int = 0
+    clerk: str = ""
+    why: str = ""
+
+
+returns = Workflow(Return)
+
+
+@returns.node(ask=True)
+def pay_back(state: Return) -> dict:
+    return {"paid_in": os.getpid()}
+
+
+returns.agent("find", clerk, task="Where?", into="clerk")
+returns.question("survey", "Why?", into="why")
+returns.edge(START, [pay_back, "find"], "survey", END)
+
 if __name__ == "__main__":
     if sys.argv[1] == "agent":
         outcome = boss.run_sync("Find the clerk.", until=is_a_number)
@@ -53,6 +72,9 @@ if __name__ == "__main__":
     elif sys.argv[1] == "workflow":
         order = flow.run_sync(Order(amount=3)).output
         print(order.packed_in, order.clerk)
+    elif sys.argv[1] == "return":
+        outcome = returns.run_sync(Return())
+        print(outcome.run, outcome.reason)
     else:
         cases = [Case("Where?", until=is_a_number), Case("Where?", expect="never")]
         print(evaluate_sync(clerk, cases, repeats=2).pass_rate)

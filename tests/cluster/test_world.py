@@ -70,3 +70,13 @@ async def test_message_there_and_back_and_a_created_agent_need_only_one_slot(clu
     [file] = (cluster.folder / "out").rglob("agent1.py")
     alone = untildone("run", "back", "--agent", file, *cluster.model_flags)
     assert alone.stdout == "back home\n"
+
+
+@pytest.mark.parametrize("script", [Script(answer=lambda name, prompt: name)])
+async def test_agents_are_scored_and_bred_on_a_worker(cluster):
+    cluster.workers(1, *cluster.model_flags, slots=2)
+    cases = cluster.folder / "cases.jsonl"
+    cases.write_text("".join(f'{{"task": "Who {n}?", "expect": "agent3"}}\n' for n in range(3)))
+    run = run_world(cluster, "--agents", 2, "--generations", 2, "--cases", cases)
+    winner = (await read_results(cluster.journal, run)).selection.winner
+    assert (winner.agent, winner.passed, winner.of) == ("agent3", 1, 1)
