@@ -68,9 +68,9 @@ async def card(_: argparse.Namespace) -> AsyncIterator[Contestant]:
     async def first_reply(problem: Problem) -> Json:
         tools = json.dumps([{"type": "function", "function": problem.function}])
         request = Request(template.render(tools=tools), (UserMessage(problem.question),))
-        text = (await chat.reply(request, lambda _: None)).message.text
+        text = (await chat.reply(request, lambda _: None, {"stop": ["</tool_call>"]})).message.text
         try:
-            calls = json.loads(text.partition("<tool_call>")[2].partition("</tool_call>")[0])
+            calls = json.loads(text.partition("<tool_call>")[2])
         except ValueError:
             calls = []
         calls = calls if isinstance(calls, list) else [calls]

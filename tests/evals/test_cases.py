@@ -73,9 +73,23 @@ def test_cells_can_hold_calls_files_and_mocks(read):
     assert (case.files, case.mocks[0].result, case.single_turn) == ({"a.txt": "A"}, 2, True)
 
 
+def test_calls_can_be_written_as_reports_show_them(read):
+    calls = ['say(text="a, b)", loud=true)', "now", "shop.add(a=[1, 2])"]
+    [case] = read("a.csv", f"task;forbidden\nx;{', '.join(calls)}")
+    assert [(call.name, call.arguments) for call in case.forbidden] == [
+        ("say", {"text": "a, b)", "loud": True}),
+        ("now", {}),
+        ("shop.add", {"a": [1, 2]}),
+    ]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
+        ("a.csv", "task,forbidden\na,refund(17)", "line 2: forbidden .* has no name"),
+        ("a.csv", "task,forbidden\na,refund(order=17", "line 2: .* is not closed"),
+        ("a.csv", "task,forbidden\na,refund: {order: 17}", "line 2: forbidden cannot be read"),
+        ("a.yaml", "- task: a\n  forbidden: {refund(): }", "cannot name a tool"),
         ("a.jsonl", '{"task": "a"}\n\n{"task": "b",}', "line 3: This is not valid JSON"),
         ("a.jsonl", '{"task": "a"}\n{"expect": "b"}', "line 2: The case has no task"),
         ("a.jsonl", '{"task": "a", "expcet": 1}', "line 1: .*Did you mean expect"),
@@ -109,7 +123,7 @@ def test_yaml_aliases_cannot_blow_a_case_up(read):
 
 
 PIECES = ["task", "expect", "calls", "files", "mocks", "match", "until", "1", "- ", ": ", "\n"]
-PIECES += [*'{}[],;"*&\t é', '{"task": "a", ', "task,calls\n", "- task: a\n  "]
+PIECES += [*'{}[]()=,;"*&\t é', '{"task": "a", ', "task,calls\n", "- task: a\n  "]
 
 
 @given(st.sampled_from(["jsonl", "yaml", "csv"]), st.lists(st.sampled_from(PIECES), max_size=20))

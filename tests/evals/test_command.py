@@ -43,6 +43,7 @@ def test_bad_case_is_named_before_any_request(cases):
     assert "cases.csv, line 3: Nothing grades this case" in ran.stderr
 
 
+@pytest.mark.slow
 def test_killed_eval_resumes_repeats_no_finished_trial_and_writes_its_files(cases, tmp_path):
     hanging = [True]
 
@@ -75,6 +76,8 @@ def test_person_sees_failures_as_plain_text_and_a_comparison(cases, tmp_path):
     assert "✗ two" in ran.stderr and "\x1b" not in ran.stdout + ran.stderr
     assert untildone("eval", before, "--report", tmp_path / "again.html").returncode == 0
     assert "33%" in (tmp_path / "again.html").read_text()
+    refused = untildone("eval", before, "--model", "compatible:another")
+    assert refused.returncode == 2 and "An earlier eval takes only" in refused.stderr
 
 
 @pytest.mark.parametrize("name", ["cases.yaml", pytest.param("cases.csv", marks=pytest.mark.slow)])

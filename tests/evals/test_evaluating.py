@@ -84,6 +84,13 @@ async def test_single_turn_grades_the_first_choice_and_runs_nothing():
     assert (sent, len(model.requests)) == ([], 2)
 
 
+async def test_cases_for_whole_runs_can_be_tried_in_a_single_turn():
+    agent = Agent(relay(call("send", to="ann")), [mailer(ask=True)[0]])
+    cases = [Case("t", "sent", calls="send", check="false"), Case("t", "sent")]
+    results = await evaluate(agent, cases, single_turn=True)
+    assert [case.passed for case in results.cases] == [True, False]
+
+
 async def test_mock_stands_in_for_a_tool_that_looks_the_same():
     send, sent = mailer(ask=True)
     model = relay(call("send", to="ann"))

@@ -47,6 +47,7 @@ def test_part_of_a_word_or_of_a_list_is_not_enough(answer, expect):
 @pytest.mark.parametrize(
     ("options", "expect", "right", "wrong"),
     [
+        ({"match": "exact"}, "Zoe\u0308", "Zo\u00eb", "Zoe"),
         ({"match": "exact"}, "Yes", " Yes\n", "yes"),
         ({"match": "regex"}, r"^\d{4}$", "2024", "in 2024"),
         ({"match": "numeric"}, 7, "3 + 4 = 7.0", "7 - 4 = 3"),

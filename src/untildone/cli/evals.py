@@ -54,10 +54,15 @@ def eval(
     from untildone.runtime.runtime import Revival
 
     runtime, options = Runtime(), options or AgentOptions()
+    criteria, limits = criteria or Criteria(), limits or Limits()
     baseline = asyncio.run(read_results(runtime.journal, compare)).run if compare else None
     if _RUN_ID.fullmatch(cases) and not os.path.exists(cases):
-        if min_pass is not None:
-            raise SetupError("--min-pass is for a new eval. An earlier one keeps its own.")
+        given = (single_turn, repeats, concurrency, min_pass, criteria, limits, options)
+        if given != (False, 1, None, None, Criteria(), Limits(), AgentOptions()):
+            raise SetupError(
+                "An earlier eval takes only --junit, --report, --compare and --json. Name the file "
+                f"of cases to run them anew, or go on with: untildone resume {cases}"
+            )
         files = output_files(junit, report, None)
         return asyncio.run(report_on(runtime, cases, files, baseline, json=json))
     if options.created_agent:
@@ -67,12 +72,12 @@ def eval(
     job = eval_job(
         options.blueprint(),
         cases,
-        until=(criteria or Criteria()).checks(),
+        until=criteria.checks(),
         single_turn=single_turn,
         repeats=repeats,
         concurrency=concurrency,
         min_pass=None if min_pass is None else _rate(min_pass),
-        budget=(limits or Limits()).budget(),
+        budget=limits.budget(),
         junit=junit,
         report=report,
         baseline=baseline,

@@ -1,10 +1,15 @@
 """Tool calls as a case describes them, and their comparison with those that were made."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from untildone.core.messages import Json, ToolCall, Value
 from untildone.core.text import as_json
+from untildone.models.react.literals import bracketed, call_arguments
+
+_NAME = re.compile(r"[\w.-]+")
+_SEPARATORS = " \t\n,;"
 
 
 class Call(Value, frozen=True, forbid_unknown_fields=True):
@@ -12,6 +17,10 @@ class Call(Value, frozen=True, forbid_unknown_fields=True):
 
     name: str
     arguments: Json = {}
+
+    def __post_init__(self) -> None:
+        if not _NAME.fullmatch(self.name):  # it would forbid nothing, and so always pass
+            raise ValueError(f"{self.name!r} cannot name a tool")
 
     def __str__(self) -> str:
         return written(self.name, self.arguments) if self.arguments else self.name
@@ -34,6 +43,22 @@ class Mock(Value, frozen=True, forbid_unknown_fields=True):
 
 def written(name: str, arguments: Json) -> str:
     return f"{name}({', '.join(f'{key}={as_json(value)}' for key, value in arguments.items())})"
+
+
+def read_calls(text: str) -> Iterator[Call]:
+    """Calls as `written` spells them, or bare names: `search, add(a=1)`."""
+    while text := text.lstrip(_SEPARATORS):
+        if not (name := _NAME.match(text)):
+            raise ValueError(f"{text[:40]!r} does not start with a tool's name")
+        text, arguments = text[name.end() :].lstrip(), {}
+        if text.startswith("("):
+            brackets = bracketed(text)
+            for argument in call_arguments(brackets[1:-1]):
+                if argument.name is None:
+                    raise ValueError("an argument has no name")
+                arguments[argument.name] = argument.value
+            text = text.removeprefix(brackets)
+        yield Call(name[0], arguments)
 
 
 def has_arguments(given: Json, wanted: Json) -> bool:

@@ -14,7 +14,7 @@ from untildone.core.events import CheckSpec
 from untildone.core.messages import Json
 from untildone.core.protocols import Check
 from untildone.evals import words
-from untildone.evals.calls import Call, Mock
+from untildone.evals.calls import Call, Mock, read_calls
 from untildone.runtime.amending import require_text
 
 Match: TypeAlias = Literal["words", "exact", "numeric", "regex"]
@@ -31,7 +31,7 @@ class Case:
             Of a list, it must contain each.
         match: How `expect` is compared: "words", "exact", "numeric" (the answer's last number,
             within `tolerance`) or "regex".
-        calls: Tool calls that must be made, each a name or a dict of `name` and `arguments`.
+        calls: Tool calls that must be made, each like "add", "add(a=1)" or {"add": {"a": 1}}.
         ordered: Whether they must come in that order.
         forbidden: Tool calls that must not be made.
         until: Ordinary checks: criteria for a judge, `Command`s and functions.
@@ -143,10 +143,17 @@ def _calls(given: Calls, field: str) -> tuple[Call, ...]:
         if isinstance(call, Mapping) and len(call) == 1 and "name" not in call:
             [(name, arguments)] = call.items()
             return {"name": name, "arguments": arguments or {}}
-        return {"name": call} if isinstance(call, str) else call
+        return call
 
-    example = '["search", {"name": "add", "arguments": {"a": 1}}]'
-    return _converted([spelled_out(each) for each in _several(given)], Call, field, example)
+    example = 'search, add(a=1, unit="cm")'
+    calls: list[Any] = []
+    try:
+        for each in _several(given):
+            calls += read_calls(each) if isinstance(each, str) else [spelled_out(each)]
+    except ValueError as error:
+        cause = str(error) or "a bracket or a quote is not closed"
+        raise SetupError(f"{field} cannot be read: {cause}. Write it like {example}.") from None
+    return _converted(calls, Call, field, example)
 
 
 def _mocks(given: Any) -> tuple[Mock, ...]:

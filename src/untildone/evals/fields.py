@@ -81,8 +81,6 @@ def _read(field: str, value: Any) -> Any:
             return [
                 as_text(each, field) for each in (value if isinstance(value, list) else [value])
             ]
-        case "calls" | "forbidden" if isinstance(value, str):
-            return re.findall(r"[^\s,;]+", value)
     return value
 
 

@@ -64,5 +64,7 @@ def eval_job(
 
 def _in_one_turn(case: Case) -> Case:
     case = copy.copy(case)
+    if case.calls and not case.single_turn:  # no answer can follow a call that does not run
+        case.expect, case.until = (), ()
     case.single_turn = True
     return case

@@ -1,6 +1,7 @@
 """Grading what an agent did against a case."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
@@ -52,6 +53,8 @@ def grade_calls(case: Case, messages: Iterable[Message]) -> list[CheckResult]:
 
 
 def _compared(case: Case, expected: str, answer: str) -> tuple[str, bool]:
+    # macOS can save an accent as a character of its own.
+    expected, answer = (unicodedata.normalize("NFC", text) for text in (expected, answer))
     match case.match:
         case "words":
             return f'the answer contains "{expected}"', words.contains(answer, expected)
