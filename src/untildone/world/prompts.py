@@ -54,7 +54,8 @@ def commission(brief: str, tasks: Sequence[str], lessons: str, seed: int, number
     if tasks:
         listed = "".join(f"\n- {cut(task, _QUOTED)}" for task in tasks)
         parts.append(f"Each is scored alone, on messages such as:{listed}")
-    hint = f"Make agent{number}. If it suits the brief, draw on this: {temper} {trade}."
+    article = "an" if temper[0] in "aeiou" else "a"  # a small model takes the phrase as it stands
+    hint = f"Make agent{number}. Its persona, if that suits the brief: {article} {temper} {trade}."
     return "\n\n".join(filter(None, [*parts, lessons, hint]))
 
 
