@@ -1,4 +1,5 @@
 import socket
+import threading
 from urllib.parse import urlsplit
 
 import pytest
@@ -6,7 +7,9 @@ import pytest
 from tests.web.serving import TOKEN, Held
 from untildone.checks import as_checks
 from untildone.core import feed
+from untildone.runtime import Runtime
 from untildone.testing import call
+from untildone.web import streaming
 
 
 def test_tokens_come_as_they_are_written_and_only_stored_events_have_an_id(serve):
@@ -32,14 +35,33 @@ def test_a_listener_goes_on_after_its_last_event_id_until_there_is_nothing_more(
     assert api.get(f"/api/runs/{run}/events", headers={"Last-Event-ID": "x"}).status_code == 422
 
 
-def test_a_listener_that_leaves_does_not_stop_the_run(serve):
+def test_a_listener_that_leaves_is_forgotten_and_does_not_stop_the_run(serve, monkeypatch):
+    closed = threading.Event()
+    follow = Runtime.follow
+
+    async def noting_its_end(runtime, run, after):
+        try:
+            async for event in follow(runtime, run, after):
+                yield event
+        finally:
+            closed.set()
+
+    monkeypatch.setattr(Runtime, "follow", noting_its_end)
     held = Held("One ", "two.")
     api = serve([held])
     events = api.events(run := api.start())
     next(events)
     events.close()
+    assert closed.wait(60)
     held.released.set()
     assert api.rested(run)["answer"] == "One two."
+
+
+def test_a_silent_stream_is_kept_open_with_comments(serve, monkeypatch):
+    monkeypatch.setattr(streaming, "PING_SECONDS", 0.01)
+    api = serve([Held("One ")])
+    with api.get(f"/api/runs/{api.start()}/events", stream=True) as response:
+        assert b": ping" in response.iter_lines(chunk_size=None)
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ from tests.web.serving import Held
 from untildone import Agent, Budget
 from untildone.checks import as_checks
 from untildone.core.errors import ModelError
+from untildone.core.events import Progress
 from untildone.evals import Case, evaluate_sync
 from untildone.testing import ScriptedModel, call
 from untildone.web.pages import RUNS_ON_A_PAGE
@@ -60,6 +61,13 @@ def test_an_open_page_is_sent_only_what_has_changed(serve):
             break
     assert ["One two." in entry for entry in entries] == [True]
     assert not any('id="plan"' in region for region in patch["regions"])
+
+
+def test_a_full_progress_bar_gives_way_to_what_the_run_does_next(serve):
+    api = serve([held := Held(Progress("Reading", 7, 7))])
+    run = api.start()
+    assert held.reached.wait(60)
+    assert "Waiting for the model" in api.get(f"/runs/{run}").text
 
 
 def test_the_history_is_paged_and_its_empty_states_say_what_to_do(serve):

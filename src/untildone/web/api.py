@@ -1,20 +1,15 @@
 """The HTTP API. The page changes things through it too, and in no other way."""
 
-import contextlib
-from collections.abc import AsyncIterable
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, HTTPException, Response
-from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from untildone.core import codec
-from untildone.core.errors import UntildoneError
-from untildone.core.events import Live
 from untildone.web import schemas
 from untildone.web.openapi import answers, refusals
 from untildone.web.parameters import LastSeen, Listing, RunId, Served
 from untildone.web.responses import as_json
 from untildone.web.service import Service
+from untildone.web.streaming import EventStream
 
 router = APIRouter(prefix="/api/runs", responses=refusals(401, 403, 413, 422, 503))
 _THE_RUN = answers(schemas.Run, "The run as it stands.") | refusals(404)
@@ -48,32 +43,19 @@ async def read_run(service: Served, run_id: RunId) -> Response:
     return await _as_it_stands(service, run_id)
 
 
-async def _require_news(service: Served, run_id: RunId, after: LastSeen) -> None:
-    """A browser opens a stream that has ended again and again, until it is answered with 204."""
-    state = await service.runtime.state(run_id)
-    if state.outcome and after >= state.seq:
-        raise HTTPException(204)
-    if after > state.seq:
-        raise HTTPException(422, f"Run {run_id} has no event {after}. Its last is {state.seq}.")
-
-
 @router.get(
     "/{run}/events",
-    response_class=EventSourceResponse,
-    dependencies=[Depends(_require_news)],
+    response_class=EventStream,
     responses={204: {"description": "The run is at rest, and has no later event."}} | refusals(404),
 )
-async def follow_events(
-    service: Served, run_id: RunId, after: LastSeen
-) -> AsyncIterable[ServerSentEvent]:
+async def follow_events(service: Served, run_id: RunId, after: LastSeen) -> Response:
     """Each `data` is an `Event`. A stored one has its `seq` as `id`. It ends at the outcome."""
-    with contextlib.suppress(UntildoneError):  # a listener that comes again is told why
-        async with contextlib.aclosing(service.runtime.follow(run_id, after)) as events:
-            async for event in events:
-                yield ServerSentEvent(
-                    raw_data=codec.encode(codec.cleaned(event)).decode(),
-                    id=None if isinstance(event, Live) else str(event.seq),
-                )
+    state = await service.runtime.state(run_id)
+    if state.outcome and after >= state.seq:
+        return Response(status_code=204)  # anything else, and a browser would open it again
+    if after > state.seq:
+        raise HTTPException(422, f"Run {run_id} has no event {after}. Its last is {state.seq}.")
+    return EventStream(service.runtime.follow(run_id, after))
 
 
 @router.post("/{run}/message", responses=_THE_RUN | refusals(400, 409, 429))

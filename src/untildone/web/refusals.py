@@ -53,8 +53,6 @@ async def refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         return refusal(request, 422, _faults(error))
     if isinstance(error, HTTPException):
-        if error.status_code == 204:
-            return Response(status_code=204)
         detail = TOO_LARGE if error.status_code == 413 else error.detail
         response = refusal(request, error.status_code, detail)
         response.headers.update(error.headers or {})

@@ -34,7 +34,8 @@ class Scene:
         self.version += 1
         match event:
             case ev.Progress():
-                self.progress = event
+                # A full bar would hide what the run has gone on to.
+                self.progress = None if event.total and event.done == event.total else event
             case ev.Delta(thought=True):
                 self.thought, self.progress = self.thought + event.text, None
             case ev.Delta():
