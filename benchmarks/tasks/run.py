@@ -14,7 +14,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from untildone import Agent, Budget, Outcome
+from untildone import Agent, Budget, Outcome, Tool, models
+from untildone.core.protocols import Model
 from untildone.events import Replied, ToolFinished
 from untildone.tools import DEFAULT_SETS
 
@@ -35,7 +36,22 @@ def fault_of(case: Json, outcome: Outcome[Any], workspace: Path) -> str | None:
     return None if found == wanted else f"wrong files: {found}"
 
 
-async def attempt(name: str, case: Json, model: str) -> Json:
+async def first_call(name: str, case: Json, model: Model) -> Json:
+    """For a task that brings its own tool: only the arguments of the first step count."""
+    schema = {"type": "object", "properties": case["parameters"], "required": case["required"]}
+    tool = Tool(name, case["description"], schema, lambda **_: "Not run.")
+    run = Agent(model, [tool], journal=":memory:").stream(case["task"], budget=Budget(steps=1))
+    events = [event async for event in run]
+    (said,) = (event for event in events if isinstance(event, Replied))
+    calls = [call.arguments for call in said.message.calls]
+    fault = None if calls == [case["arguments"]] else "wrong call"
+    step = f"({said.message.thought}) {calls or said.message.text}"
+    return {"name": name, "fault": fault, "seconds": round(said.seconds, 1), "steps": [step]}
+
+
+async def attempt(name: str, case: Json, model: Model) -> Json:
+    if "arguments" in case:
+        return await first_call(name, case, model)
     with tempfile.TemporaryDirectory() as folder:
         for file, text in case.get("files", {}).items():
             Path(folder, file).parent.mkdir(exist_ok=True)
@@ -65,11 +81,12 @@ async def main() -> None:
     cases = tomllib.loads(options.tasks.read_text())
     stored = options.results and options.results.exists()
     results = list(map(json.loads, options.results.read_text().splitlines())) if stored else []
+    model = models.model(options.model, concurrency=options.parallel)
     turns = asyncio.Semaphore(options.parallel)
 
     async def run(name: str) -> None:
         async with turns:
-            result = await attempt(name, cases[name], options.model)
+            result = await attempt(name, cases[name], model)
         results.append(result)
         print(f"{name}: {result['fault'] or 'right'}, {result['seconds']} s", flush=True)
         print("".join(f"    {step!r}\n" for step in result["steps"]), end="", flush=True)

@@ -1,4 +1,7 @@
-"""Worked examples for the prompt. Each shows a whole task, and a lone one would get copied."""
+"""Worked examples for the prompt. Each shows a whole task, and a lone one would get copied.
+
+A small model copies the thoughts too, so measure any change of wording with benchmarks/tasks.
+"""
 
 from typing import NamedTuple
 
@@ -13,7 +16,9 @@ from untildone.core.messages import (
 )
 
 
-class Examples(NamedTuple):
+class Lesson(NamedTuple):
+    """Tasks that were done with the same tools."""
+
     tools: tuple[ToolSpec, ...]
     messages: tuple[Message, ...]
 
@@ -23,62 +28,139 @@ def _step(thought: str, tool: str, arguments: Json, result: str) -> tuple[Messag
     return AssistantMessage(calls=(call,), thought=thought), ToolMessage("", tool, result)
 
 
-def _tool(name: str, description: str, **types: str) -> ToolSpec:
-    properties = {key: {"type": kind} for key, kind in types.items()}
-    return ToolSpec(name, description, {"properties": properties, "required": list(types)})
+def _read(path: str, then: str, text: str) -> tuple[Message, Message]:
+    return _step(f"I need to read {path}, then {then}.", "read_file", {"path": path}, text)
 
 
-INVENTED = Examples(
+def _calculate(thought: str, expression: str, result: str) -> tuple[Message, Message]:
+    return _step(thought, "run_python", {"code": f"print({expression})"}, result)
+
+
+def _write(thought: str, path: str, text: str) -> tuple[Message, Message]:
+    return _step(thought, "write_file", {"path": path, "content": text}, f"Wrote {path}.")
+
+
+def _answer(text: str) -> Message:
+    return AssistantMessage(text, thought="Now I answer.")
+
+
+def _done(answer: str) -> Message:
+    return AssistantMessage(answer, thought="Nothing is left.")
+
+
+def _tool(name: str, description: str, required: Json, optional: Json | None = None) -> ToolSpec:
+    properties = required | (optional or {})
+    return ToolSpec(name, description, {"properties": properties, "required": list(required)})
+
+
+_TEXT, _FLAG = {"type": "string"}, {"type": "boolean"}
+_KILOS = {"type": "array", "items": {"type": "number"}, "description": "The weights in kg."}
+
+INVENTED = (
+    Lesson(
+        (
+            _tool("find_city", "Where a person lives.", {"person": _TEXT}),
+            _tool("forecast", "The weather.", {"city": _TEXT, "days": {"type": "integer"}}),
+        ),
+        (
+            UserMessage("Will it rain at Omar's home in the next 2 days?"),
+            *_step("I use find_city first.", "find_city", {"person": "Omar"}, "Fez"),
+            *_step("Now I use forecast.", "forecast", {"city": "Fez", "days": 2}, "dry, dry"),
+            _done("No, Fez stays dry."),
+            UserMessage("Good morning!"),
+            AssistantMessage("Good morning! How can I help?", thought="This is small talk."),
+        ),
+    ),
+    Lesson(
+        (
+            _tool(
+                "postage",
+                "Calculate the price of sending parcels.",
+                {"weights": _KILOS, "city": _TEXT},
+                {"coupon": _TEXT, "express": _FLAG},
+            ),
+        ),
+        (
+            UserMessage("Calculate express postage to La Paz for parcels of 2.5 kg and 4 kg."),
+            *_step(
+                "I use postage.",
+                "postage",
+                {"weights": [2.5, 4], "city": "La Paz", "express": True},
+                "31.4",
+            ),
+            _done("The postage is 31.4."),
+        ),
+    ),
+)
+
+# The first thoughts all open alike, so that the task decides the verb and the most frequent example
+# does not. They name the next step too, or the model reports it as done without doing it.
+_WITH_BUILT_INS: tuple[tuple[Message, ...], ...] = (
     (
-        _tool("find_city", "Where a person lives.", person="string"),
-        _tool("forecast", "The weather.", city="string", days="integer"),
+        UserMessage("Rename the cat in pets.txt to Milo."),
+        *_read("pets.txt", "edit it", "dog: Rex\ncat: Tom"),
+        *_step(
+            "Now I edit it.",
+            "edit_file",
+            {"path": "pets.txt", "old": "cat: Tom", "new": "cat: Milo"},
+            "Edited pets.txt.",
+        ),
+        _answer("The cat is now Milo."),
     ),
     (
-        UserMessage("Where does Ines live?"),
-        *_step("I look her up.", "find_city", {"person": "Ines"}, "Porto"),
-        AssistantMessage("She lives in Porto.", thought="I have the answer."),
-        UserMessage("Will it rain at Omar's home in the next 2 days?"),
-        *_step("First I need his city.", "find_city", {"person": "Omar"}, "Fez"),
-        *_step("Now I need the weather.", "forecast", {"city": "Fez", "days": 2}, "dry, dry"),
-        AssistantMessage("No, Fez stays dry.", thought="I have the answer."),
+        UserMessage("How many cans are in 71 crates of 58?"),
+        *_calculate("I need to calculate, then answer.", "71 * 58", "4118"),
+        _answer("There are 4118 cans."),
+    ),
+    (
+        UserMessage("Who wrote Hamlet?"),
+        AssistantMessage("Shakespeare wrote Hamlet.", thought="I need no tool."),
+    ),
+    (
+        UserMessage("Which note has the word invoice?"),
+        *_step(
+            "I need to search, then answer.",
+            "search_files",
+            {"text": "invoice"},
+            "may.md:4: Send the invoice.",
+        ),
+        _answer("It is in may.md."),
+    ),
+    (
+        UserMessage("What is the gate in trip.ini?"),
+        *_read("trip.ini", "answer", "seat = 14C\ngate = B7"),
+        _answer("The gate is B7."),
+    ),
+    (
+        UserMessage("Write a third of 8142 to share.txt."),
+        *_calculate("I need to calculate, then write share.txt.", "8142 // 3", "2714"),
+        *_write("Now I write share.txt.", "share.txt", "2714"),
+        _answer("I wrote 2714 to share.txt."),
+    ),
+    (
+        UserMessage("Put the words Gone fishing in sign.txt."),
+        *_write('I need to write "Gone fishing", then answer.', "sign.txt", "Gone fishing"),
+        _answer("I wrote sign.txt."),
+    ),
+    (
+        UserMessage("dates.md has two years. How far apart are they?"),
+        *_read("dates.md", "calculate", "built 1874\nsold 1953"),
+        *_calculate("Now I calculate.", "1953 - 1874", "79"),
+        _answer("They are 79 years apart."),
     ),
 )
 
 
-WITH_BUILT_INS = (
-    UserMessage("Put the words Gone fishing in sign.txt."),
-    *_step(
-        "This is a new file, so I write it.",
-        "write_file",
-        {"path": "sign.txt", "content": "Gone fishing"},
-        "Wrote sign.txt.",
-    ),
-    AssistantMessage("I wrote sign.txt.", thought="Nothing is left."),
-    UserMessage("Who wrote Hamlet?"),
-    AssistantMessage("Shakespeare wrote Hamlet.", thought="I know this."),
-    UserMessage("Rename the cat in pets.txt to Milo."),
-    *_step("I need to see the text.", "read_file", {"path": "pets.txt"}, "dog: Rex\ncat: Tom"),
-    *_step(
-        "I still have to change it.",
-        "edit_file",
-        {"path": "pets.txt", "old": "cat: Tom", "new": "cat: Milo"},
-        "Edited pets.txt.",
-    ),
-    AssistantMessage("The cat is now Milo.", thought="Nothing is left."),
-    UserMessage("How far apart are the two years in dates.md?"),
-    *_step("I need the numbers.", "read_file", {"path": "dates.md"}, "built 1874\nsold 1953"),
-    *_step("I calculate with Python.", "run_python", {"code": "print(1953 - 1874)"}, "79"),
-    AssistantMessage("They are 79 years apart.", thought="Nothing is left."),
-    UserMessage("How many cans are in 71 crates of 58?"),
-    *_step("I calculate with Python.", "run_python", {"code": "print(71 * 58)"}, "4118"),
-    AssistantMessage("There are 4118 cans.", thought="Nothing is left."),
-)
-
-
-def examples_for(tools: tuple[ToolSpec, ...]) -> Examples:
+def lessons_for(tools: tuple[ToolSpec, ...]) -> tuple[Lesson, ...]:
     """Examples teach a small model most when they use the very tools that it has."""
     known = {tool.name: tool.parameters.get("properties", {}).keys() for tool in tools}
-    calls = (c for m in WITH_BUILT_INS if isinstance(m, AssistantMessage) for c in m.calls)
-    if all(call.arguments.keys() <= known.get(call.name, set()) for call in calls):
-        return Examples(tools, WITH_BUILT_INS)
-    return INVENTED
+    usable: list[Message] = []
+    for example in _WITH_BUILT_INS:
+        if all(call.arguments.keys() <= known.get(call.name, set()) for call in _calls(example)):
+            usable += example
+    varied = len({call.name for call in _calls(tuple(usable))}) > 2
+    return (Lesson(tools, tuple(usable)),) if varied else INVENTED
+
+
+def _calls(messages: tuple[Message, ...]) -> list[ToolCall]:
+    return [call for each in messages if isinstance(each, AssistantMessage) for call in each.calls]

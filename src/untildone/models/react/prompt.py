@@ -14,7 +14,7 @@ from untildone.core.messages import (
 )
 from untildone.core.text import cut
 from untildone.models.react import keywords
-from untildone.models.react.examples import INVENTED, examples_for
+from untildone.models.react.examples import INVENTED, lessons_for
 from untildone.models.react.grammar import written
 from untildone.models.react.listing import listing
 
@@ -43,15 +43,15 @@ def as_text_request(request: Request, *, staged: bool) -> Request:
     What is the same for every request comes first, and no later step changes an earlier turn, so
     that a server's prompt cache holds.
     """
-    examples = examples_for(request.tools) if staged else INVENTED
-    shown = _with_tools(examples.tools, list(_turns(examples.messages)))
+    lessons = lessons_for(request.tools) if staged else INVENTED
+    shown = [turn for tools, told in lessons for turn in _with_tools(tools, list(_turns(told)))]
     turns = list(_turns(request.messages))
     system = [request.system]
     if not staged:
         system.append(FORMAT)
         system.append(EXAMPLES.format(examples="\n".join(turn.text for turn in shown)))
         system.append(TOOLS.format(tools=listing(request.tools)).rstrip())
-    elif examples.tools == request.tools:
+    elif lessons[-1].tools == request.tools:
         turns = shown + turns
     else:
         turns = shown + _with_tools(request.tools, turns)
