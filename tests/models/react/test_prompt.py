@@ -1,0 +1,51 @@
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from tests.models.react.toolbox import SPECS
+from untildone import Agent
+from untildone.core.messages import AssistantMessage, Request, ToolCall, ToolMessage, UserMessage
+from untildone.models.react import Action, Finish, parse, rewritten
+from untildone.models.react.examples import INVENTED, lessons_for
+from untildone.testing import ScriptedModel
+
+TASK_SETS = Path(__file__).parents[3] / "benchmarks" / "tasks"
+
+
+async def specs_of(sets, workspace):
+    model = ScriptedModel(["Done."])
+    await Agent(model, sets, workspace=workspace).run("Go")
+    return model.requests[0].tools
+
+
+def called(lessons):
+    said = (m for lesson in lessons for m in lesson.messages if isinstance(m, AssistantMessage))
+    return {call.name for message in said for call in message.calls}
+
+
+async def test_the_examples_use_only_built_in_tools_that_the_agent_has(tmp_path):
+    files = {"read_file", "write_file", "edit_file", "search_files"}
+    assert called(lessons_for(await specs_of(["files"], tmp_path))) == files
+    both = await specs_of(["files", "python"], tmp_path)
+    assert called(lessons_for(both)) == {*files, "run_python"}
+    assert lessons_for(await specs_of(["python"], tmp_path)) == lessons_for(SPECS) == INVENTED
+
+
+@pytest.mark.parametrize("sets", [["files", "python"], ["python"]])
+async def test_every_example_is_a_valid_reply_and_no_benchmark_task(sets, tmp_path):
+    tools = await specs_of(sets, tmp_path)
+    known = [tool for lesson in lessons_for(tools) for tool in lesson.tools]
+    turns = rewritten(Request("", (UserMessage("Go"),), tools), "grammar")[0].messages
+    assert {type(parse(turn.text, known)) for turn in turns[1::2]} == {Action, Finish}
+    prompt = "\n".join(turn.text for turn in turns)
+    cases = [tomllib.loads(path.read_text()).values() for path in TASK_SETS.glob("*.toml")]
+    assert cases and not [case for each in cases for case in each if case["task"] in prompt]
+
+
+@pytest.mark.parametrize(("times", "offered"), [(1, True), (2, False)])
+def test_the_grammar_leaves_out_a_tool_that_the_model_is_stuck_on(times, offered):
+    step = AssistantMessage(calls=(ToolCall("1", "now", {}),)), ToolMessage("1", "now", "noon")
+    request = Request("", (UserMessage("Go"), *step * times), SPECS, variation=times - 1)
+    grammar = rewritten(request, "grammar")[1]["grammar"]
+    assert ("Action: now" in grammar, "Action: add" in grammar) == (offered, True)
