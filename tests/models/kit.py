@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from untildone import Agent, tool
+from tests.models.react.toolbox import add, get_text_length, now, run_python
+from untildone import Agent
 from untildone.core.messages import Request, UserMessage
 from untildone.models import model, wire
 from untildone.models.chat_draft import ChatDraft
@@ -15,32 +16,6 @@ from untildone.models.responses import ResponsesDraft
 SPECS = {"chat": "compatible:test", "responses": "openai:test", "messages": "anthropic:test"}
 DRAFTS = {"chat": ChatDraft, "responses": ResponsesDraft, "messages": MessagesDraft}
 on_every_protocol = pytest.mark.parametrize("spec", SPECS.values())
-
-
-@tool
-def get_text_length(text: str) -> int:
-    """Count the characters in a text."""
-    return len(text)
-
-
-@tool
-def add(a: int, b: int) -> int:
-    """Add two numbers."""
-    return a + b
-
-
-@tool
-def now() -> str:
-    """Tell the time."""
-    return "noon"
-
-
-@tool
-def run_python(code: str) -> str:
-    """Run code."""
-    return "ran"
-
-
 TOOLS = [get_text_length, add, now, run_python]
 REQUEST = Request("Be brief.", (UserMessage("Go."),), tuple(each.spec for each in TOOLS))
 

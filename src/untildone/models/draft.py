@@ -99,8 +99,7 @@ class Draft(ABC):
         if name not in ("", "message") and not data.lstrip().startswith("{"):
             return  # a server's own kind of event, such as a ping
         try:
-            # msgspec would refuse half a surrogate pair, whose other half is in the next event.
-            event = json.loads(data)
+            event = _loads(data)
             if event.get("error") or "error" in (event.get("type"), event.get("object")):
                 raise Fault.of(event)
             self.read(event)
@@ -146,6 +145,13 @@ class Draft(ABC):
         return named and ("arguments" in written or "parameters" in written)
 
 
+def _loads(data: str) -> Any:
+    try:
+        return msgspec.json.decode(data)
+    except ValueError:  # it refuses half a surrogate pair, whose other half is in the next event
+        return json.loads(data)
+
+
 def whole(text: str) -> str:
     """With surrogate pairs joined, and lone halves replaced. Raises unless it is given text."""
     if str.isascii(text):
@@ -158,7 +164,8 @@ def json_object(text: str) -> Json | None:
         value = msgspec.json.decode(text)
     except (ValueError, RecursionError):
         return None
-    return value if isinstance(value, dict) and not _too_deep(value) else None
+    shallow = len(text) < 2 * DEEPEST_ARGUMENTS  # too short to hold that many brackets
+    return value if isinstance(value, dict) and (shallow or not _too_deep(value)) else None
 
 
 def storable(value: Any) -> Any:

@@ -31,7 +31,7 @@ class EventStream:
             lines[0] = b"".join((*self._line, lines[0]))
             self._line.clear()
         self._line.append(rest)
-        return [event for line in lines if (event := self._read(line))]
+        return list(filter(None, map(self._read, lines)))
 
     def close(self) -> list[tuple[str, str]]:
         """The last event, if no blank line followed it. It may be cut."""

@@ -21,8 +21,10 @@ async def follow(
     """
     with journal.feed.listen(run, children=children) as inbox:
         while True:
-            resting = (await journal.summary(run)).status != "running"
             missed = await journal.read(run, after)
+            resting = not missed and (await journal.summary(run)).status != "running"
+            if resting:  # it may have come to rest between the two reads
+                missed = await journal.read(run, after)
             for stored in missed:
                 after = stored.seq
                 yield stored
