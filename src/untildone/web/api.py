@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Header, HTTPException, Response
 
 from untildone.web import schemas
-from untildone.web.openapi import answers, refusals
+from untildone.web.openapi import EVENTS, answers, refusals
 from untildone.web.parameters import LastSeen, Listing, RunId, Served
 from untildone.web.responses import as_json
 from untildone.web.service import Service
@@ -45,8 +45,8 @@ async def read_run(service: Served, run_id: RunId) -> Response:
 
 @router.get(
     "/{run}/events",
-    response_class=EventStream,
-    responses={204: {"description": "The run is at rest, and has no later event."}} | refusals(404),
+    response_class=Response,
+    responses=EVENTS | refusals(404),
 )
 async def follow_events(service: Served, run_id: RunId, after: LastSeen) -> Response:
     """Each `data` is an `Event`. A stored one has its `seq` as `id`. It ends at the outcome."""

@@ -20,6 +20,16 @@ _REFUSALS = {
     429: "Too many runs are under way.",
     503: "The journal, a snapshot or the cluster is out of reach.",
 }
+_EVENT_AS_TEXT = {
+    "type": "string",
+    "contentMediaType": "application/json",
+    "contentSchema": {"$ref": _REFERENCE.format(name="Event")},
+}
+_FRAME = {"type": "object", "properties": {"data": _EVENT_AS_TEXT, "id": {"type": "string"}}}
+EVENTS: dict[int | str, Json] = {
+    200: {"description": "Its events.", "content": {"text/event-stream": {"itemSchema": _FRAME}}},
+    204: {"description": "The run is at rest, and has no later event."},
+}
 
 
 def answers(kind: type, description: str, status: int = 200) -> dict[int | str, Json]:

@@ -21,8 +21,8 @@ PING_SECONDS = 15.0  # a proxy closes a connection that stays silent
 class EventStream(StreamingResponse):
     media_type = "text/event-stream"
 
-    def __init__(self, events: AsyncGenerator[Event, None], status_code: int = 200) -> None:
-        super().__init__((), status_code, {"X-Accel-Buffering": "no"})
+    def __init__(self, events: AsyncGenerator[Event, None]) -> None:
+        super().__init__((), headers={"X-Accel-Buffering": "no"})
         self._events = events
 
     async def stream_response(self, send: Send) -> None:
