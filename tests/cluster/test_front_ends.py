@@ -39,9 +39,8 @@ async def test_run_outlives_the_server_that_began_it_and_another_approves_and_un
 
     first, api = serve()
     async with api:
-        run = (
-            "/api/runs/" + json.loads(await read(api.post("/api/runs", json={"task": "go"})))["run"]
-        )
+        begun = json.loads(await read(api.post("/api/runs", json={"task": "go"})))
+    run = f"/api/runs/{begun['run']}"
     first.kill()
     cluster.workers(1, *cluster.model_flags)
     async with serve()[1] as api:
