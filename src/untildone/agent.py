@@ -276,6 +276,7 @@ class Agent(Generic[Output]):
 def _several(given: Path | Iterable[Path]) -> tuple[str, ...]:
     """One string is one item, and not its letters."""
     try:
-        return tuple(map(os.fspath, [given] if isinstance(given, str | os.PathLike) else given))
+        items = [given] if isinstance(given, str | os.PathLike) else given
+        return tuple(os.fspath(item) for item in items)
     except TypeError:
         raise SetupError(f"Give a list of names or paths as text, not {given!r}.") from None

@@ -45,6 +45,7 @@ class Builder(Generic[State]):
     @overload
     def node(
         self,
+        /,
         *,
         name: str | None = None,
         safe_to_repeat: bool = False,

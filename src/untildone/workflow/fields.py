@@ -35,7 +35,7 @@ class Fields(Generic[State]):
             if callable(note) and not isinstance(note, type)
         }
         self._types: dict[str, TypeAdapter[Any]] = {
-            name: TypeAdapter(model.model_fields[name].annotation) for name in self.reducers
+            name: TypeAdapter(model.model_fields[name].annotation or Any) for name in self.reducers
         }
 
     def require(self, names: Iterable[str], node: str) -> None:
