@@ -84,6 +84,8 @@ async def test_bad_call_changes_nothing_and_says_how_to_mend_it(tmp_path):
         (read("loop"), "cannot be read"),
         (read("f", from_line=9), "only 3 lines"),
         (edit("total=1", "y"), "The nearest line is:\ntotal = 1"),
+        (edit("TOTAL_SUM = 25", "y"), "The nearest line is:\ntotal = 1"),
+        (edit("unheard of", "y"), "Read the file"),
         (edit("x", "y"), "2 times"),
         (edit("", "y"), "use append_file"),
         (edit("a", "b", "missing"), "There is no file"),

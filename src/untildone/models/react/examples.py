@@ -40,6 +40,11 @@ def _write(thought: str, path: str, text: str) -> tuple[Message, Message]:
     return _step(thought, "write_file", {"path": path, "content": text}, f"Wrote {path}.")
 
 
+def _edit(path: str, old: str, new: str) -> tuple[Message, Message]:
+    arguments = {"path": path, "old": old, "new": new}
+    return _step("Now I edit it.", "edit_file", arguments, f"Edited {path}.")
+
+
 def _answer(text: str) -> Message:
     return AssistantMessage(text, thought="Now I answer.")
 
@@ -99,12 +104,7 @@ _WITH_BUILT_INS: tuple[tuple[Message, ...], ...] = (
     (
         UserMessage("Rename the cat in pets.txt to Milo."),
         *_read("pets.txt", "edit it", "dog: Rex\ncat: Tom"),
-        *_step(
-            "Now I edit it.",
-            "edit_file",
-            {"path": "pets.txt", "old": "cat: Tom", "new": "cat: Milo"},
-            "Edited pets.txt.",
-        ),
+        *_edit("pets.txt", "cat: Tom", "cat: Milo"),
         _answer("The cat is now Milo."),
     ),
     (
@@ -132,6 +132,12 @@ _WITH_BUILT_INS: tuple[tuple[Message, ...], ...] = (
         _answer("The gate is B7."),
     ),
     (
+        UserMessage("The oven is too cold. Make it 180 degrees in bake.cfg."),
+        *_read("bake.cfg", "edit it", "MINUTES=40\nHEAT_C=150"),
+        *_edit("bake.cfg", "HEAT_C=150", "HEAT_C=180"),
+        _answer("The oven is now at 180 degrees."),
+    ),
+    (
         UserMessage("Write a third of 8142 to share.txt."),
         *_calculate("I need to calculate, then write share.txt.", "8142 // 3", "2714"),
         *_write("Now I write share.txt.", "share.txt", "2714"),
@@ -147,6 +153,11 @@ _WITH_BUILT_INS: tuple[tuple[Message, ...], ...] = (
         *_read("dates.md", "calculate", "built 1874\nsold 1953"),
         *_calculate("Now I calculate.", "1953 - 1874", "79"),
         _answer("They are 79 years apart."),
+    ),
+    (
+        UserMessage("Store the line Feed the hens in memo.md"),
+        *_write('I need to write "Feed the hens", then answer.', "memo.md", "Feed the hens"),
+        _answer("I wrote memo.md."),
     ),
 )
 

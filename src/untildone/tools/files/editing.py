@@ -118,8 +118,12 @@ class Editor:
 
 
 def _advice(old: str, text: Text) -> str:
-    lines = [line for line in text.shown.split("\n")[:_MOST_LINES_COMPARED] if len(line) < 500]
+    compared = text.shown.split("\n")[:_MOST_LINES_COMPARED]
+    lines = {line.casefold(): line for line in compared if len(line) < 500}
     for wanted in old.split("\n")[:20]:
-        if wanted not in text.raw and (near := difflib.get_close_matches(wanted[:500], lines, 1)):
-            return f"Copy it exactly. The nearest line is:\n{near[0]}"
+        if wanted in text.raw:
+            continue
+        # A model that has guessed at a line often has only a word of it right, in another case.
+        if near := difflib.get_close_matches(wanted[:500].casefold(), lines, 1, cutoff=0.4):
+            return f"Edit it again, and copy old exactly. The nearest line is:\n{lines[near[0]]}"
     return "Read the file, and copy the text exactly."
