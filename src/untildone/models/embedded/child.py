@@ -27,6 +27,10 @@ def parameters(settings: dict[str, Any]) -> Any:
     # The parent decides what each slot holds. The server's own cache would take up to 8 GiB.
     params.cache_ram_mib, params.cache_idle_slots = 0, False
     params.slot_save_path = settings["prefixes"] + os.sep
+    processor = xllamacpp.ggml_backend_dev_type.GGML_BACKEND_DEVICE_TYPE_CPU
+    if all(device["type"] == processor for device in xllamacpp.get_device_info()):
+        # On a CPU, flash attention writes a reply at about half the speed after a long prompt.
+        params.flash_attn_type = xllamacpp.llama_flash_attn_type.LLAMA_FLASH_ATTN_TYPE_DISABLED
     if threads := settings["threads"]:
         params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads
     return params
