@@ -7,6 +7,9 @@ import time
 from collections import Counter
 
 import pytest
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 
 from tests.support import servers
 from tests.support.server import Say
@@ -69,10 +72,21 @@ async def test_run_that_lost_its_worker_goes_ahead_of_those_that_have_not_begun(
     [orphan] = await cluster.submit("look")
     await cluster.until(cluster.effects)
     client = await cluster.runtime.dispatcher.temporal.client()
-    lease = client.get_workflow_handle(f"{await cluster.runtime.dispatcher.queue()}/{orphan.run}")
+    queue = await cluster.runtime.dispatcher.queue()
+    lease = client.get_workflow_handle(f"{queue}/{orphan.run}")
 
     async def turn():
         return (await lease.describe()).raw_description.pending_activities[0]
+
+    async def urgent_tasks():
+        request = DescribeTaskQueueRequest(
+            namespace=client.namespace,
+            task_queue=TaskQueue(name=queue),
+            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
+            report_stats=True,
+        )
+        described = await client.workflow_service.describe_task_queue(request)
+        return described.stats_by_priority_key[1].approximate_backlog_count
 
     while (await turn()).activity_options.priority.priority_key != 1:
         await asyncio.sleep(0.2)
@@ -80,9 +94,8 @@ async def test_run_that_lost_its_worker_goes_ahead_of_those_that_have_not_begun(
     doomed.kill()
     queued = await cluster.submit("charge", 8)
     cluster.workers(1, slots=1)
-    while (await turn()).attempt == 1:
+    while not await urgent_tasks():
         await asyncio.sleep(0.2)
-    await asyncio.sleep(1)  # the task travels on inside Temporal, where nothing shows it
     cluster.hold()
     await outcomes([orphan, *queued])
     assert [effect.tool for effect in cluster.effects()].index("look", 1) < 6
