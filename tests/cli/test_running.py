@@ -24,6 +24,13 @@ def test_answer_goes_to_standard_output_and_all_else_to_standard_error(scripted)
     assert "\x1b" not in result.stderr
 
 
+def test_table_of_checks_leaves_out_the_rules_that_test_runners_draw(scripted):
+    check = "printf 'Ran 1 test\\n%070d\\nOK' 0 | tr 0 ="
+    result = untildone("run", "go", "--check", check, *scripted("Done."))
+    assert result.returncode == 0
+    assert "Ran 1 test OK" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("script", "more", "code", "status", "reason"),
     [

@@ -1,5 +1,6 @@
 """A run's events, for a person to read. Only the answer goes to standard output."""
 
+import re
 import sys
 from collections.abc import Sequence
 
@@ -20,6 +21,7 @@ STATUS_STYLES = {
     "running": "cyan",
 }
 _PLAN_MARKS = {"todo": "[ ]", "doing": "[>]", "done": "[x]"}
+_RULED_LINE = re.compile(r"[-=_]{10,}")  # as test runners draw, which would fill a cell
 
 
 class ProgressView:
@@ -142,7 +144,7 @@ def _checks_table(checks: Sequence[ev.CheckResult]) -> Table:
         else:
             result = Text("passed", "green") if check.passed else Text("failed", "red")
         evidence = " | ".join(check.evidence) if check.passed else check.feedback
-        shown = evidence[-200:] if check.by == "program" else evidence
+        shown = _RULED_LINE.sub(" ", evidence)[-200:] if check.by == "program" else evidence
         table.add_row(Text(one_line(check.name, 200)), result, check.by, Text(one_line(shown, 300)))
     return table
 
