@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support.cli import events, spawn, untildone, wait_until
+from tests.support.cli import COMMAND, events, spawn, untildone, wait_until
 from tests.support.server import Say, error
 from untildone.testing import call, verdict
 
@@ -22,6 +22,12 @@ def test_answer_goes_to_standard_output_and_all_else_to_standard_error(scripted)
     for shown in ("add(a=2, b=3) → 5", "It has a number", "passed  2 steps, 330 tokens"):
         assert shown in result.stderr
     assert "\x1b" not in result.stderr
+
+
+def test_log_of_both_outputs_holds_the_answer_once(scripted):
+    command = [*COMMAND, "run", "go", *scripted("It is 5.")]
+    log = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
+    assert log.count("It is 5.") == 1
 
 
 def test_table_of_checks_leaves_out_the_rules_that_test_runners_draw(scripted):

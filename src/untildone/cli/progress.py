@@ -1,8 +1,10 @@
 """A run's events, for a person to read. Only the answer goes to standard output."""
 
+import os
 import re
 import sys
 from collections.abc import Sequence
+from typing import IO
 
 from rich import progress as bars
 from rich.table import Table
@@ -113,8 +115,8 @@ class ProgressView:
 
     def _outcome(self, outcome: ev.Outcome) -> None:
         if outcome.answer is not None:
-            on_screen = self._replay or (self._stdout.isatty() and self._console.is_terminal)
-            if not (on_screen and self._last_said == outcome.answer.strip()):
+            one_place = self._replay or _same_file(self._stdout, self._console.file)
+            if not (one_place and self._last_said == outcome.answer.strip()):
                 print(plain(outcome.answer), file=self._stdout, flush=True)
         if outcome.checks:
             self._console.print(_checks_table(outcome.checks))
@@ -128,6 +130,14 @@ class ProgressView:
         figures = f"  {spent(outcome.usage)}, {outcome.seconds:.1f} s, run {outcome.run}"
         style = f"bold {STATUS_STYLES.get(outcome.status, 'yellow')}"
         self._console.print(Text.assemble((status, style), (figures, "dim")), soft_wrap=True)
+
+
+def _same_file(first: IO[str], second: IO[str]) -> bool:
+    """Whether both lead to one terminal or log, as after `2>&1`."""
+    try:
+        return os.path.sameopenfile(first.fileno(), second.fileno())
+    except OSError:  # a stream in memory
+        return False
 
 
 def call_text(name: str, arguments: Json) -> str:
