@@ -3,7 +3,6 @@
 import json
 import socket
 import time
-from email.utils import formatdate
 
 import pytest
 
@@ -87,7 +86,7 @@ async def test_retry_after_is_waited_for(header):
     assert time.monotonic() - began >= 0.2
 
 
-@pytest.mark.parametrize("after", ["3600", "inf", formatdate(time.time() + 86_400, usegmt=True)])
+@pytest.mark.parametrize("after", ["3600", "inf", "Fri, 01 Jan 2100 00:00:00 GMT"])
 async def test_a_long_wait_is_left_to_the_user(after):
     script = [error(429, "slow down", {"Retry-After": after})]
     with ScriptedServer(script) as server, pytest.raises(ModelError, match="Resume the run then"):
