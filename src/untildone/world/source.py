@@ -4,11 +4,12 @@ import ast
 import re
 import textwrap
 import tokenize
-import warnings
 from importlib.resources import files
 from pathlib import Path
+from typing import cast
 
 from untildone.core.errors import SetupError
+from untildone.core.syntax import parse_python
 
 LONGEST_SOURCE = 20_000
 _HANDLE = "async def handle(self, message, ctx)"
@@ -31,8 +32,7 @@ def parsed(source: str) -> ast.Module:
     if len(source) > LONGEST_SOURCE:
         raise BadSource(f"The code has over {LONGEST_SOURCE:,} characters. Shorten it.")
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
+        return cast(ast.Module, parse_python(source, "exec"))
     except SyntaxError as error:
         line = f" (line {error.lineno}: {error.text.strip():.200})" if error.text else ""
         raise BadSource(f"SyntaxError: {error.msg}{line}") from None

@@ -3,10 +3,11 @@
 import ast
 import json
 import re
-import warnings
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import msgspec
+
+from untildone.core.syntax import parse_python
 
 LONGEST_PYTHON = 200_000  # Python's parser is not safe on text of any size
 DEEPEST = 64
@@ -78,8 +79,7 @@ def call_arguments(inside: str) -> list[Argument]:
 def _expression(source: str) -> ast.expr:
     try:
         if len(source) <= LONGEST_PYTHON:
-            with warnings.catch_warnings(action="ignore"):  # such as of "\d" in a string
-                return ast.parse(source, mode="eval").body
+            return cast(ast.Expression, parse_python(source, "eval")).body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         pass
     raise Unreadable("it is not valid JSON")
