@@ -135,6 +135,9 @@ class Temporal(Server):
             *("--sqlite-pragma", "journal_mode=WAL", "--sqlite-pragma", "synchronous=OFF"),
             *("--dynamic-config-value", "frontend.enableServerVersionCheck=false"),
             *("--dynamic-config-value", "history.transferProcessorMaxPollRPS=1000"),
+            # Priorities hold only within a partition.
+            *("--dynamic-config-value", "matching.numTaskqueueReadPartitions=1"),
+            *("--dynamic-config-value", "matching.numTaskqueueWritePartitions=1"),
         ]
         environment = {**os.environ, "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
         self._launch(command, self._answers, env=environment)
