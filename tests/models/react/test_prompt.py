@@ -29,10 +29,11 @@ async def test_the_examples_use_only_built_in_tools_that_the_agent_has(tmp_path)
     assert called(lessons_for(await specs_of(["files"], tmp_path))) == files
     both = await specs_of(["files", "python"], tmp_path)
     assert called(lessons_for(both)) == {*files, "run_python"}
-    assert lessons_for(await specs_of(["python"], tmp_path)) == lessons_for(SPECS) == INVENTED
+    assert lessons_for(await specs_of(["python"], tmp_path)) == INVENTED
+    assert called(lessons_for(SPECS)) == {"postage", "find_book", "due_date"}
 
 
-@pytest.mark.parametrize("sets", [["files", "python"], ["python"]])
+@pytest.mark.parametrize("sets", [["files", "python"], ["python"], ["python", "plan"]])
 async def test_every_example_is_a_valid_reply_and_no_benchmark_task(sets, tmp_path):
     tools = await specs_of(sets, tmp_path)
     known = [tool for lesson in lessons_for(tools) for tool in lesson.tools]

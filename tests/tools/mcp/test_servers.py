@@ -10,7 +10,7 @@ from mcp.server import MCPServer
 
 from tests.support.site import Site, page
 from tests.support.tooling import FAULTY_SERVER, TIME_SERVER, children, results_of, stepping
-from untildone import Agent, tools
+from untildone import Agent, Budget, tools
 from untildone.core import secrets
 from untildone.core.errors import SetupError
 from untildone.core.events import ToolFinished, ToolStarted
@@ -51,7 +51,8 @@ async def test_reference_time_server_converts_a_time(config):
 @pytest.mark.timeout(900)
 async def test_embedded_model_calls_the_reference_time_server(config):
     agent = Agent("local", config(time={**TIME_SERVER, "auto_approve": True}))
-    events = [e async for e in agent.stream("What is the current time in the Asia/Tokyo timezone?")]
+    task = "What is the current time in the Asia/Tokyo timezone?"
+    events = [event async for event in agent.stream(task, budget=Budget(steps=4))]
     started = next(each for each in events if isinstance(each, ToolStarted))
     finished = next(each for each in events if isinstance(each, ToolFinished))
     assert (started.name, started.arguments) == ("get_current_time", {"timezone": "Asia/Tokyo"})

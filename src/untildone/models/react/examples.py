@@ -98,6 +98,38 @@ INVENTED = (
     ),
 )
 
+# A model that has several tools must see tasks that need only one of them. Shown a chain alone,
+# it goes on to its next tool, needed or not.
+_CHOOSING = Lesson(
+    (
+        _tool("find_book", "The title that a reader has borrowed.", {"card": _TEXT}),
+        _tool("due_date", "When a book is due.", {"title": _TEXT}),
+    ),
+    (
+        UserMessage("Which book is on card C-88?"),
+        *_step("The user wants the book. I use find_book.", "find_book", {"card": "C-88"}, "Emma"),
+        AssistantMessage("It is Emma.", thought="The user wants the book. I have it."),
+        UserMessage("What is the due date of the book on card D-15?"),
+        *_step(
+            "The user wants the due date. I use find_book.", "find_book", {"card": "D-15"}, "Kim"
+        ),
+        *_step(
+            "The user wants the due date. I use due_date.", "due_date", {"title": "Kim"}, "4 May"
+        ),
+        AssistantMessage("Kim is due on 4 May.", thought="The user wants the due date. I have it."),
+        UserMessage("Good morning!"),
+        AssistantMessage("Good morning! How can I help?", thought="This is small talk."),
+        UserMessage("When is Ivanhoe due?"),
+        *_step(
+            "The user wants the due date. I use due_date.",
+            "due_date",
+            {"title": "Ivanhoe"},
+            '{"due": "9 June"}',
+        ),
+        AssistantMessage("It is due on 9 June.", thought="The user wants the due date. I have it."),
+    ),
+)
+
 # The first thoughts all open alike, so that the task decides the verb and the most frequent example
 # does not. They name the next step too, or the model reports it as done without doing it.
 _WITH_BUILT_INS: tuple[tuple[Message, ...], ...] = (
@@ -169,8 +201,9 @@ def lessons_for(tools: tuple[ToolSpec, ...]) -> tuple[Lesson, ...]:
     for example in _WITH_BUILT_INS:
         if all(call.arguments.keys() <= known.get(call.name, set()) for call in _calls(example)):
             usable += example
-    varied = len({call.name for call in _calls(tuple(usable))}) > 2
-    return (Lesson(tools, tuple(usable)),) if varied else INVENTED
+    if len({call.name for call in _calls(tuple(usable))}) > 2:
+        return (Lesson(tools, tuple(usable)),)
+    return (INVENTED[-1], _CHOOSING) if len(tools) > 1 else INVENTED
 
 
 def _calls(messages: tuple[Message, ...]) -> list[ToolCall]:
