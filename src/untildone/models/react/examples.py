@@ -61,42 +61,43 @@ def _tool(name: str, description: str, required: Json, optional: Json | None = N
 _TEXT, _FLAG = {"type": "string"}, {"type": "boolean"}
 _KILOS = {"type": "array", "items": {"type": "number"}, "description": "The weights in kg."}
 
-INVENTED = (
-    Lesson(
-        (
-            _tool("find_city", "Where a person lives.", {"person": _TEXT}),
-            _tool("forecast", "The weather.", {"city": _TEXT, "days": {"type": "integer"}}),
-        ),
-        (
-            UserMessage("Will it rain at Omar's home in the next 2 days?"),
-            *_step("I use find_city first.", "find_city", {"person": "Omar"}, "Fez"),
-            *_step("Now I use forecast.", "forecast", {"city": "Fez", "days": 2}, "dry, dry"),
-            _done("No, Fez stays dry."),
-            UserMessage("Good morning!"),
-            AssistantMessage("Good morning! How can I help?", thought="This is small talk."),
-        ),
+_CHAIN = Lesson(
+    (
+        _tool("find_city", "Where a person lives.", {"person": _TEXT}),
+        _tool("forecast", "The weather.", {"city": _TEXT, "days": {"type": "integer"}}),
     ),
-    Lesson(
-        (
-            _tool(
-                "postage",
-                "Calculate the price of sending parcels.",
-                {"weights": _KILOS, "city": _TEXT},
-                {"coupon": _TEXT, "express": _FLAG},
-            ),
-        ),
-        (
-            UserMessage("Calculate express postage to La Paz for parcels of 2.5 kg and 4 kg."),
-            *_step(
-                "I use postage.",
-                "postage",
-                {"weights": [2.5, 4], "city": "La Paz", "express": True},
-                "31.4",
-            ),
-            _done("The postage is 31.4."),
-        ),
+    (
+        UserMessage("Will it rain at Omar's home in the next 2 days?"),
+        *_step("I use find_city first.", "find_city", {"person": "Omar"}, "Fez"),
+        *_step("Now I use forecast.", "forecast", {"city": "Fez", "days": 2}, "dry, dry"),
+        _done("No, Fez stays dry."),
+        UserMessage("Good morning!"),
+        AssistantMessage("Good morning! How can I help?", thought="This is small talk."),
     ),
 )
+
+_ONE_CALL = Lesson(
+    (
+        _tool(
+            "postage",
+            "Calculate the price of sending parcels.",
+            {"weights": _KILOS, "city": _TEXT},
+            {"coupon": _TEXT, "express": _FLAG},
+        ),
+    ),
+    (
+        UserMessage("Calculate express postage to La Paz for parcels of 2.5 kg and 4 kg."),
+        *_step(
+            "I use postage.",
+            "postage",
+            {"weights": [2.5, 4], "city": "La Paz", "express": True},
+            "31.4",
+        ),
+        _done("The postage is 31.4."),
+    ),
+)
+
+INVENTED = (_CHAIN, _ONE_CALL)
 
 # A model that has several tools must see tasks that need only one of them. Shown a chain alone,
 # it goes on to its next tool, needed or not.
@@ -203,7 +204,7 @@ def lessons_for(tools: tuple[ToolSpec, ...]) -> tuple[Lesson, ...]:
             usable += example
     if len({call.name for call in _calls(tuple(usable))}) > 2:
         return (Lesson(tools, tuple(usable)),)
-    return (INVENTED[-1], _CHOOSING) if len(tools) > 1 else INVENTED
+    return (_ONE_CALL, _CHOOSING) if len(tools) > 1 else INVENTED
 
 
 def _calls(messages: tuple[Message, ...]) -> list[ToolCall]:
