@@ -1,3 +1,4 @@
+import contextlib
 import os
 
 import pytest
@@ -28,3 +29,21 @@ def home(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("UNTILDONE_HOME", str(folder))
     return folder
+
+
+@pytest.fixture
+def kill_sandboxes(monkeypatch):
+    """Has Monty's next few workers killed as they are handed out, as those still dying are."""
+    from untildone.sandbox import monty
+
+    session_of, doomed = monty._session, []
+
+    @contextlib.contextmanager
+    def session(*settings):
+        with session_of(*settings) as opened:
+            if doomed and doomed.pop():
+                monty._kill(opened.worker_pid)
+            yield opened
+
+    monkeypatch.setattr(monty, "_session", session)
+    return lambda count: doomed.extend([True] * count)

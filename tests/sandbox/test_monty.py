@@ -18,6 +18,11 @@ def test_flood_of_output_is_stopped_and_harms_no_later_code():
         assert monty.evaluate("1 + 1") == ("", 2)
 
 
+def test_killed_workers_are_not_blamed_on_the_code(kill_sandboxes):
+    kill_sandboxes(monty.MOST_KILLED)
+    assert monty.evaluate("1 + 1") == ("", 2)
+
+
 async def test_more_tasks_than_workers_all_get_their_turn():
     def square(n):
         return monty.in_session(lambda session: session.feed_run(f"{n} ** 2"), limits={})

@@ -1,13 +1,11 @@
 import asyncio
-import os
-import signal
 
-import psutil
 import pytest
 
 from tests.world.creator import PING_PONG, Script, agent, asks, lived, texts
 from untildone import Budget, tool
 from untildone.core.errors import ContextOverflow, ModelError
+from untildone.sandbox.monty import MOST_KILLED
 from untildone.testing import ScriptedModel, call
 from untildone.world import World, sandboxed
 
@@ -109,15 +107,22 @@ async def test_an_agent_that_lets_a_peers_error_through_is_not_stopped_for_it():
     assert "ZeroDivisionError" in outcome.output.ideas[0].problem
 
 
-async def test_a_killed_sandbox_process_is_not_blamed_on_the_agent():
+async def test_killed_sandbox_processes_are_not_blamed_on_the_agent(kill_sandboxes):
     def answer(name, prompt):
-        for child in psutil.Process().children():
-            if "monty" in child.name():
-                os.kill(child.pid, signal.SIGKILL)
+        kill_sandboxes(MOST_KILLED)
         return "survived"
 
     outcome, model = await lived(Script(default=agent(), answer=answer), agents=1)
     assert (texts(outcome), len(asks(model))) == ({"agent1": "survived"}, 1)
+
+
+async def test_an_agent_whose_sandbox_dies_every_time_is_stopped(kill_sandboxes):
+    def answer(name, prompt):
+        kill_sandboxes(MOST_KILLED + 1)
+        return "survived"
+
+    outcome, _ = await lived(Script(default=agent(), answer=answer), agents=1)
+    assert "crashed" in outcome.output.stopped["agent1"]
 
 
 @pytest.mark.parametrize(("to", "why"), [("ctx.name", "to itself"), ("'nobody'", "No live agent")])

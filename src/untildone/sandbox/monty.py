@@ -27,6 +27,8 @@ SECONDS = 10.0
 MEGABYTES = 256
 _LONGEST_PRINT = 1_000_000
 _WORKERS = 8
+# Ctrl-C kills all workers at once, and the pool hands out each that is still dying.
+MOST_KILLED = _WORKERS
 _BACKSTOP_SECONDS = 120
 _T = TypeVar("_T")
 _threads = ThreadPoolExecutor(_WORKERS, "monty")
@@ -90,6 +92,11 @@ async def in_session(
     return await asyncio.get_running_loop().run_in_executor(_threads, checked_out)
 
 
+def may_be_killed(error: object) -> bool:
+    """Whether the worker died in a way that may be no fault of the code that it was given."""
+    return isinstance(error, MontyCrashedError) and not error.timed_out
+
+
 def explain(error: MontyError) -> str:
     """What went wrong and in which line, short enough for a small model."""
     if isinstance(error, MontyCrashedError):
@@ -102,6 +109,14 @@ def explain(error: MontyError) -> str:
 
 def evaluate(code: str, *, seconds: float = SECONDS) -> tuple[str, object]:
     """What the code printed, and the value of its last line or else its `MontyError`."""
+    for _ in range(MOST_KILLED + 1):
+        printed, value = _evaluate_once(code, seconds)
+        if printed or not may_be_killed(value):
+            break
+    return printed, value
+
+
+def _evaluate_once(code: str, seconds: float) -> tuple[str, object]:
     limits = ResourceLimits(
         max_feed_duration_secs=seconds, max_total_sleep_secs=seconds, max_memory=MEGABYTES << 20
     )

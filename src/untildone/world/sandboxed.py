@@ -1,6 +1,5 @@
 """Running an agent's `handle` in Monty. While it waits for `ctx`, it is a few kilobytes here."""
 
-import contextlib
 import random
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
@@ -13,7 +12,7 @@ import pydantic_monty as monty
 
 from untildone.core.ending import together
 from untildone.core.text import cut
-from untildone.sandbox.monty import in_session
+from untildone.sandbox.monty import MOST_KILLED, in_session, may_be_killed
 
 SECONDS = 2
 MEMORY = 64 * 2**20
@@ -115,13 +114,13 @@ class Handle:
 
     async def run(self, message: str, serve: Serve) -> Handled:
         """`serve` may be asked for a call again, and must then give the same result."""
-        try:
-            # Ctrl-C or the OS may have killed Monty's process, which is no fault of the agent's.
-            with contextlib.suppress(monty.MontyCrashedError):
+        killed = 0
+        while True:
+            try:
                 return await self._replay(message, serve)
-            return await self._replay(message, serve)
-        except monty.MontyError as error:
-            raise Fault(self._explained(error)) from None
+            except monty.MontyError as error:
+                if not may_be_killed(error) or (killed := killed + 1) > MOST_KILLED:
+                    raise Fault(self._explained(error)) from None
 
     async def _replay(self, message: str, serve: Serve) -> Handled:
         self.calls, self._open = [], {}
