@@ -30,11 +30,12 @@ def test_log_of_both_outputs_holds_the_answer_once(scripted):
     assert log.count("It is 5.") == 1
 
 
-def test_table_of_checks_leaves_out_the_rules_that_test_runners_draw(scripted):
-    check = "printf 'Ran 1 test\\n%070d\\nOK' 0 | tr 0 ="
-    result = untildone("run", "go", "--check", check, *scripted("Done."))
-    assert result.returncode == 0
+@pytest.mark.parametrize("code", [0, 1])
+def test_checks_are_shown_without_the_rules_that_test_runners_draw(scripted, code):
+    check = f"printf 'Ran 1 test\\n%070d\\nOK' 0 | tr 0 =; exit {code}"
+    result = untildone("run", "go", "--check", check, "--max-attempts", 1, *scripted("Done."))
     assert "Ran 1 test OK" in result.stderr
+    assert "===" not in result.stderr
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,7 @@ class ProgressView:
             case ev.AttemptEnded() if not event.passed:
                 failed = [check for check in event.checks if not check.passed and not check.skipped]
                 for check in failed:
-                    why = one_line(check.feedback[-150:], 150)
+                    why = _gist(check, 150)
                     self._say(f"✗ attempt {event.attempt}: {one_line(check.name)}  {why}", "yellow")
             case ev.Decided() if self._replay:
                 verb = "approved" if event.allow else "denied"
@@ -153,10 +153,16 @@ def _checks_table(checks: Sequence[ev.CheckResult]) -> Table:
             result = Text("not run", "dim")
         else:
             result = Text("passed", "green") if check.passed else Text("failed", "red")
-        evidence = " | ".join(check.evidence) if check.passed else check.feedback
-        shown = _RULED_LINE.sub(" ", evidence)[-200:] if check.by == "program" else evidence
-        table.add_row(Text(one_line(check.name, 200)), result, check.by, Text(one_line(shown, 300)))
+        table.add_row(Text(one_line(check.name, 200)), result, check.by, Text(_gist(check, 250)))
     return table
+
+
+def _gist(check: ev.CheckResult, room: int) -> str:
+    """What a check found, in one line. A program says it last, and a judge first."""
+    found = " | ".join(check.evidence) if check.passed else check.feedback
+    if check.by == "program":
+        found = _RULED_LINE.sub(" ", found)[-room:]
+    return one_line(found, room)
 
 
 def _ways_on(outcome: ev.Outcome) -> list[str]:
