@@ -1,6 +1,6 @@
 """Times the README's task from command to outcome, beside llama.cpp's server on the same requests.
 
-    python benchmarks/embedded_overhead.py [--model SPEC]
+    python benchmarks/embedded_overhead.py [--model SPEC] [--rounds N]
 
 The first command finds no saved prefix, and the second finds the first's. The bare server has the
 same settings, and is started and sent the first command's requests. The model must be on disk.
@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 from untildone.core.messages import Json
@@ -69,27 +70,38 @@ def bare(model: Path, requests: list[Json]) -> Timing:
     return Timing(tokens[0], whole, written)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="local")
-    if not (model := on_disk(source_of(parser.parse_args().model))):
-        sys.exit("The model is not on disk yet. Run scripts/demo first.")
+def one_round(model: Path) -> dict[str, Timing]:
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(XDG_CACHE_HOME=f"{folder}/cache", UNTILDONE_HOME=f"{folder}/home")
         # As after a download: the vocabulary has been read, and the file is in the system's cache.
         special_tokens(model)
         Server(model, CONTEXT, 1).stop()
         first, outcome = command(model, Path(folder, "first"))
-        second, _ = command(model, Path(folder, "second"))
         floor = bare(model, requests_of(outcome))
-    print(f"{model.name}, {outcome['usage']['steps']} requests")
-    for name, timing in {"bare server": floor, "first command": first, "second": second}.items():
+        second, _ = command(model, Path(folder, "second"))
+    timings = {"first command": first, "bare server": floor, "second command": second}
+    for name, timing in timings.items():
         print(
             f"{name:14} first token {timing.first_token:5.1f} s, outcome {timing.whole:5.1f} s, "
-            f"{timing.output_tokens} tokens written"
+            f"{timing.output_tokens} tokens written",
+            flush=True,
         )
-    print(f"added to the bare server: {first.whole / floor.whole - 1:.1%}")
-    print(f"second first token to the first: {second.first_token / first.first_token:.2f}")
+    return timings
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="local")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    if not (model := on_disk(source_of(options.model))):
+        sys.exit("The model is not on disk yet. Run scripts/demo first.")
+    rounds = [one_round(model).values() for _ in range(options.rounds)]
+    added = median(first.whole / floor.whole - 1 for first, floor, _ in rounds)
+    saved = median(second.first_token / first.first_token for first, _, second in rounds)
+    print(f"{model.name}, the median of {len(rounds)} rounds")
+    print(f"added to the bare server: {added:.1%}")
+    print(f"second first token to the first: {saved:.2f}")
 
 
 if __name__ == "__main__":
