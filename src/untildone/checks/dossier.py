@@ -20,11 +20,12 @@ class Dossier:
         files = self._files(attempt, room // 3)
         conversation = self._conversation(attempt, room - len(answer) - len(files))
         earlier = [r.feedback for r in attempt.earlier if r.name == criterion and r.feedback]
+        # The answer comes first, since a small model takes what it read last for the facts.
         sections = {
+            "answer": answer,
             "conversation": conversation,
             "files": files,
             "earlier_feedback": _inert(cut("\n".join(earlier), room // 10)),
-            "answer": answer,
         }
         shown = [f"<{tag}>\n{text}\n</{tag}>" for tag, text in sections.items() if text]
         self.text = "\n\n".join([*shown, f"Success criterion: {criterion}\nGive your verdict."])

@@ -36,7 +36,8 @@ def as_text(message: Message) -> str:
         return f"{'Error from' if message.error else 'Result of'} {message.name}: {message.text}"
     if isinstance(message, AssistantMessage):
         lines = [f"Worker: {message.text}"] if message.text else []
-        lines += [f"Worker called {c.name} with {as_json(c.arguments)}" for c in message.calls]
+        # Not JSON: a small judge that copies a double quote ends its verdict's string there.
+        lines += [f"Worker called {c.name} with {c.arguments!r}" for c in message.calls]
         return "\n".join(lines)
     return f"{message.origin.capitalize()}: {message.text}"
 
