@@ -2,6 +2,8 @@ import asyncio
 import subprocess
 import sys
 
+import pytest
+
 from untildone.sandbox import monty
 
 
@@ -30,11 +32,14 @@ async def test_more_tasks_than_workers_all_get_their_turn():
     assert await asyncio.gather(*map(square, range(50))) == [n * n for n in range(50)]
 
 
-def test_process_exits_cleanly_even_while_code_runs():
+@pytest.mark.parametrize("slow_exit", [False, True])
+def test_process_exits_cleanly_even_while_code_runs(slow_exit):
     script = (
-        "import threading, time; from untildone.sandbox import monty\n"
+        "import atexit, threading, time; from untildone.sandbox import monty\n"
         "spin = lambda: monty.evaluate('while True: pass', seconds=100)\n"
-        "threading.Thread(target=spin, daemon=True).start()\n"
+        "spinning = threading.Thread(target=spin, daemon=True)\n"
+        f"if {slow_exit}: atexit.register(spinning.join)\n"  # gives it the time to try again
+        "spinning.start()\n"
         "while not monty._busy: time.sleep(0.01)\n"
         "print(monty.evaluate('2'))"
     )

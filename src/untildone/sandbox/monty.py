@@ -35,6 +35,7 @@ _threads = ThreadPoolExecutor(_WORKERS, "monty")
 _pools: list[Monty] = []
 _busy: list[int | None] = []  # process ids
 _starting = threading.Lock()
+_exiting = threading.Event()
 
 
 def _pool() -> Monty:
@@ -53,6 +54,7 @@ def _pool() -> Monty:
 
 
 def _close() -> None:
+    _exiting.set()
     for worker in list(_busy):  # it would spin on until its limit, and hold our output open
         _kill(worker)
     _pools[0].__exit__(None, None, None)
@@ -68,12 +70,17 @@ def _kill(worker: int | None) -> None:
 def _session(
     limits: ResourceLimits, script_name: str = "main.py", os_policy: OSPolicy | None = None
 ) -> Iterator[MontySession]:
-    with _pool().checkout(script_name=script_name, limits=limits, os_policy=os_policy) as session:
-        _busy.append(worker := session.worker_pid)
-        try:
-            yield session
-        finally:
-            _busy.remove(worker)
+    try:
+        with _pool().checkout(script_name=script_name, limits=limits, os_policy=os_policy) as held:
+            _busy.append(worker := held.worker_pid)
+            try:
+                if not _exiting.is_set():  # or else `_close` may have missed this worker
+                    yield held
+            finally:
+                _busy.remove(worker)
+    finally:
+        if _exiting.is_set():
+            raise SystemExit  # ends this thread quietly, before it tries the code again
 
 
 async def in_session(
