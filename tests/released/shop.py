@@ -2,6 +2,7 @@
 
 To store a new format, run a copy of this file in a folder whose path says nothing of your machine:
 python shop.py > journal-N.sql
+python shop.py URL_OF_AN_EMPTY_DATABASE > postgres-N.sql
 """
 
 import asyncio
@@ -9,6 +10,8 @@ import contextlib
 import json
 import os
 import sqlite3
+import subprocess
+import sys
 from typing import Annotated
 
 from pydantic import BaseModel
@@ -98,9 +101,21 @@ async def store(shop):
     return {name: outcome.run for name, outcome in runs.items()}
 
 
-if __name__ == "__main__":
-    os.environ["UNTILDONE_HOME"] = os.path.abspath("home")
-    print("--", json.dumps(asyncio.run(store(Shop("journal.sqlite")))))
-    with contextlib.closing(sqlite3.connect("journal.sqlite")) as db:
+def dump_sqlite(path):
+    with contextlib.closing(sqlite3.connect(path)) as db:
         print(*db.iterdump(), sep="\n")
         print(f"PRAGMA user_version = {db.execute('PRAGMA user_version').fetchone()[0]};")
+
+
+def dump_postgres(url):
+    dumped = subprocess.check_output(["pg_dump", "--inserts", "--no-owner", url], text=True)
+    # Leaves out comments, psql's own commands, and settings that another version may lack.
+    lines = dumped.splitlines()
+    print(*(line for line in lines if line and not line.startswith(("--", "\\", "SET "))), sep="\n")
+
+
+if __name__ == "__main__":
+    os.environ["UNTILDONE_HOME"] = os.path.abspath("home")
+    place, dump = (sys.argv[1], dump_postgres) if sys.argv[1:] else ("journal.sqlite", dump_sqlite)
+    print("--", json.dumps(asyncio.run(store(Shop(place)))))
+    dump(place)

@@ -2,43 +2,56 @@
 
 import contextlib
 import json
+import re
 import sqlite3
+from collections import Counter
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from tests.released.shop import CASES, Order, Shop
+from tests.support import servers
 from untildone import Budget
 from untildone.evals import evaluate
-from untildone.journal import migrations, open_journal
+from untildone.journal import migrations, open_journal, postgres_migrations
 
-DUMPS = sorted(Path(__file__).parent.glob("journal-*.sql"))
+pytestmark = pytest.mark.xdist_group("cluster")
+SQLITE = sorted(Path(__file__).parent.glob("journal-*.sql"))
+POSTGRES = sorted(Path(__file__).parent.glob("postgres-*.sql"))
 
 
-@pytest.fixture(params=DUMPS, ids=lambda dump: dump.stem)
+@pytest.fixture(params=[*SQLITE, *POSTGRES], ids=lambda dump: dump.stem)
 def dump(request):
-    return request.param.read_text()
+    return request.param
 
 
 @pytest.fixture
 def runs(dump):
-    return json.loads(dump.partition("\n")[0].removeprefix("--"))
+    return json.loads(dump.read_text().partition("\n")[0].removeprefix("--"))
 
 
 @pytest.fixture
 def shop(dump, tmp_path):
-    with contextlib.closing(sqlite3.connect(tmp_path / "journal.sqlite")) as db:
-        db.executescript(dump)
-    return Shop(tmp_path / "journal.sqlite")
+    if dump in SQLITE:
+        with contextlib.closing(sqlite3.connect(tmp_path / "journal.sqlite")) as db:
+            db.executescript(dump.read_text())
+        yield Shop(tmp_path / "journal.sqlite")
+        return
+    url = servers.postgres().new_database()
+    with psycopg.connect(url) as db:
+        db.execute(dump.read_text())
+    yield Shop(url)
+    open_journal(url).close()
 
 
 def test_every_format_has_a_stored_journal():
-    assert len(DUMPS) == len(migrations.MIGRATIONS)
+    assert len(SQLITE) == len(migrations.MIGRATIONS)
+    assert len(POSTGRES) == len(postgres_migrations.MIGRATIONS)
 
 
-async def test_every_event_is_read(shop):
-    with contextlib.closing(sqlite3.connect(shop.journal)) as db:
-        counts = dict(db.execute("SELECT run, count(*) FROM events GROUP BY run"))
+async def test_every_event_is_read(shop, dump):
+    counts = Counter(re.findall(r"""events"? VALUES ?\('([^']+)'""", dump.read_text()))
     journal = open_journal(shop.journal)
     assert counts and counts == {run: len(await journal.read(run)) for run in counts}
 
