@@ -88,7 +88,7 @@ def free_port() -> int:
 
 
 async def start(runtime: Runtime, agent: Agent, runs: int, replies: int) -> list[Handle]:
-    job = agent._blueprint.job(str(replies), budget=Budget(steps=replies))
+    job = agent._live.job(str(replies), budget=Budget(steps=replies))
     return [await runtime.start(job) for _ in range(runs)]
 
 

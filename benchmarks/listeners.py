@@ -20,14 +20,14 @@ from dataclasses import dataclass, field
 import aiohttp
 import psutil
 
-from untildone.blueprint import Blueprint, as_tools
+from untildone.agents.live import LiveAgent, as_tools
 from untildone.core import codec
 from untildone.core.events import Delta
 from untildone.core.messages import Json, Reply, Request
 from untildone.core.protocols import Emit
 from untildone.runtime import Runtime
 from untildone.testing import ScriptedModel, call
-from untildone.web.charter import Charter
+from untildone.web.served import ServedAgent
 from untildone.web.server import serve_forever
 
 TOKEN = "the-benchmarks-token"
@@ -58,7 +58,7 @@ def serve(steps: int) -> None:
             else "Done."
         )
     )
-    serve_forever(Charter(Blueprint(model, tools=as_tools([look_up]))), "127.0.0.1", 0, [])
+    serve_forever(ServedAgent(LiveAgent(model, tools=as_tools([look_up]))), "127.0.0.1", 0, [])
 
 
 @dataclass

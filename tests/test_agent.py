@@ -1,9 +1,11 @@
 import asyncio
+import inspect
 
 import pytest
 
 from untildone import Agent, UntildoneError
 from untildone.core import feed
+from untildone.core.settings import MODEL_SETTINGS
 from untildone.events import Delta
 from untildone.runtime import Runtime
 from untildone.testing import ScriptedModel, call
@@ -96,3 +98,10 @@ async def test_resume_names_the_tool_that_is_missing():
 def test_wrong_argument_says_what_to_do(options, advice):
     with pytest.raises(UntildoneError, match=advice):
         Agent(ScriptedModel([]), **options)
+
+
+def test_every_model_setting_is_an_argument():
+    assert Agent("ollama:m", reasoning_effort="low")._live.spec.model.reasoning_effort == "low"
+    assert MODEL_SETTINGS.keys() <= inspect.signature(Agent).parameters.keys()
+    with pytest.raises(TypeError, match="temprature"):
+        Agent("ollama:m", temprature=1)

@@ -7,8 +7,8 @@ if TYPE_CHECKING:
     from untildone.agent import Agent
     from untildone.checks.command import Command
     from untildone.checks.judge import Judge
-    from untildone.core.attempt import Attempt
     from untildone.core.budget import Budget
+    from untildone.core.checks import Attempt
     from untildone.core.errors import FatalToolError, ToolError, UntildoneError
     from untildone.core.events import Outcome
     from untildone.core.messages import Image
@@ -37,7 +37,7 @@ _HOMES = {
     "agent": ["Agent"],
     "checks.command": ["Command"],
     "checks.judge": ["Judge"],
-    "core.attempt": ["Attempt"],
+    "core.checks": ["Attempt"],
     "core.budget": ["Budget"],
     "core.errors": ["FatalToolError", "ToolError", "UntildoneError"],
     "core.events": ["Outcome"],

@@ -1,30 +1,37 @@
 """The public face of the library."""
 
 import os
+import pathlib
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Generic, Literal, Self
+from typing import Any, Generic, Self
 
 from msgspec import structs
 
 from untildone import models
-from untildone.blueprint import Blueprint, ToolSource, as_tools, workspace_path
-from untildone.checks import Until, as_checks, functions_of, revive_checks
+from untildone.agents.delegation import ChildAgent, agent_tool
+from untildone.agents.live import LiveAgent, ToolSource, as_tools
+from untildone.checks import Until, as_checks
 from untildone.core.budget import Budget
+from untildone.core.checks import Check
 from untildone.core.errors import SetupError
 from untildone.core.events import Event, Outcome, Output
-from untildone.core.permissions import Permissions
-from untildone.core.protocols import Check, Model
+from untildone.core.permissions import journal_files
+from untildone.core.protocols import Model
+from untildone.core.settings import ModelSettings
 from untildone.core.state import RunState
+from untildone.core.text import as_data
 from untildone.core.tool import Ask, Tool
-from untildone.delegation import agent_tool
-from untildone.reach import journal_files
+from untildone.restore import Policy, restore
+from untildone.restore.matches import Offer
 from untildone.runtime import Handle, Runtime
-from untildone.runtime.runtime import Revival, Revive
-from untildone.runtime.waiting import events_of, outcome_of, run_blocking
+from untildone.runtime.runtime import Restore, Restored
+from untildone.runtime.waits import events_of, outcome_of, run_blocking
+from untildone.spec.settings import AgentSettings
 
 Path = str | os.PathLike[str]
+_ENDED_RUNS_REMEMBERED = 100  # an older one needs `until=` again, if its checks are closures
 
 
 class Agent(Generic[Output]):
@@ -39,10 +46,11 @@ class Agent(Generic[Output]):
         workspace: The folder for file tools and commands. The default is the current one.
         protect: Globs of files in it that the worker must not change.
         ask: Names of tools whose calls need approval.
-        price: USD per million input and output tokens.
         journal: A SQLite file, a PostgreSQL URL or ":memory:". The default is the user's own.
+        settings: The model's, such as `base_url`, `temperature` and `price`.
     """
 
+    @models.takes_model_settings
     def __init__(
         self,
         model: str | Model | None = None,
@@ -60,70 +68,58 @@ class Agent(Generic[Output]):
         allow_write: Iterable[Path] = (),
         allow_env: Iterable[str] = (),
         allow_hosts: Iterable[str] = (),
-        base_url: str | None = None,
-        protocol: Literal["auto", "native", "react"] = "auto",
-        context: int | None = None,
-        price: tuple[float, float] | None = None,
-        temperature: float | None = None,
-        max_output: int | None = None,
         judge_model: str | Model | None = None,
         judge_base_url: str | None = None,
         journal: Path | None = None,
+        **settings: Any,
     ) -> None:
-        settings: dict[str, Any] = {
-            "base_url": base_url,
-            "protocol": protocol,
-            "context": context,
-            "price": price,
-            "temperature": temperature,
-            "max_output": max_output,
-        }
         if model is None or isinstance(model, str):
             model = models.model(model or models.default_spec(), **settings)
-        elif given := [name for name, value in settings.items() if value not in (None, "auto")]:
-            raise SetupError(f"A model object has its own settings. Give {given[0]}= to it.")
-        if isinstance(judge_model, str) or (judge_model is None and judge_base_url):
-            judge_model = models.connect_judge(model.settings, judge_model, judge_base_url)
-        permissions = Permissions(
-            workspace=None if workspace is None else workspace_path(workspace),
-            ask=_several(ask),
+        elif given := as_data(ModelSettings("").updated(settings)).keys() - {"spec"}:
+            raise SetupError(f"A model object has its own settings. Give {min(given)}= to it.")
+        own_judge = None if isinstance(judge_model, str) else judge_model
+        table = AgentSettings(
+            instructions=instructions,
+            judge_model=judge_model if isinstance(judge_model, str) else None,
+            judge_base_url=None if own_judge else judge_base_url,
+            workspace=None if workspace is None else os.fspath(workspace),
             protect=_several(protect),
-            network=allow_network,
-            readable=tuple(map(os.path.realpath, _several(allow_read))),
-            writable=tuple(map(os.path.realpath, _several(allow_write))),
-            environment=_several(allow_env),
-            hosts=_several(allow_hosts),
+            ask=_several(ask),
+            allow_network=allow_network,
+            allow_read=_several(allow_read),
+            allow_write=_several(allow_write),
+            allow_env=_several(allow_env),
+            allow_hosts=_several(allow_hosts),
         )
         output_type = None
         if output is not None:
             from untildone.core.output import OutputType
 
             output_type = OutputType(output)
-        blueprint = Blueprint(
-            model,
-            judge_model,
-            instructions,
-            as_tools(tools),
-            as_checks(until),
-            Budget().updated(budget),
-            permissions,
-            output_type,
+        live = LiveAgent.of(model, table.under(pathlib.Path()))
+        live = replace(
+            live,
+            judge=own_judge or live.judge,
+            tools=as_tools(tools),
+            checks=as_checks(until),
+            budget=Budget().updated(budget),
+            output=output_type,
         )
-        self._adopt(blueprint, journal)
+        self._adopt(live, journal)
 
     @classmethod
     def from_file(cls, path: Path, *, journal: Path | None = None) -> Self:
         """The agent that a TOML file describes."""
-        from untildone.agentfile import read_agent_file
+        from untildone.agents.files import read_agent_file
 
         agent = cls.__new__(cls)
-        agent._adopt(read_agent_file(path).blueprint(), journal)
+        agent._adopt(read_agent_file(path).agent(), journal)
         return agent
 
     async def run(
         self, task: str, *, until: Until = (), budget: Budget | None = None
     ) -> Outcome[Output]:
-        """Work on a task until the run comes to rest. Cancelling this interrupts the run."""
+        """Work on a task until the run ends or must wait. Cancelling this interrupts the run."""
         return await self._outcome(await self._start(task, until, budget))
 
     def run_sync(
@@ -183,7 +179,7 @@ class Agent(Generic[Output]):
     ) -> Outcome[Output]:
         """Let the call with this id from `outcome.pending` run, and go on."""
         handle = await self._runtime.decide(
-            run, self._reviver(until), call, allow=True, always=always, budget=budget
+            run, self._restorer(until), call, allow=True, always=always, budget=budget
         )
         return await self._outcome(handle)
 
@@ -198,7 +194,7 @@ class Agent(Generic[Output]):
     ) -> Outcome[Output]:
         """Refuse a pending call, tell the model why, and go on."""
         handle = await self._runtime.decide(
-            run, self._reviver(until), call, allow=False, reason=reason, budget=budget
+            run, self._restorer(until), call, allow=False, reason=reason, budget=budget
         )
         return await self._outcome(handle)
 
@@ -216,15 +212,14 @@ class Agent(Generic[Output]):
         ask: Ask = False,
     ) -> Tool:
         """A tool that gives this agent a `task`, as a child run on its caller's budget."""
-        return agent_tool(self._blueprint, name, description, as_checks(until), budget, ask)
+        return agent_tool(ChildAgent(self._live, as_checks(until)), name, description, budget, ask)
 
-    def _adopt(self, blueprint: Blueprint, journal: Path | None) -> None:
-        if own := journal_files(journal):
-            blueprint = blueprint.permitting(frozen=(*blueprint.permissions.frozen, *own))
-        self._blueprint = blueprint
+    def _adopt(self, live: LiveAgent, journal: Path | None) -> None:
+        self._live = live.permitting(private=journal_files(journal))
         self._journal = journal
         # By run: closures cannot be found again from the journal, or told apart by name.
         self._live_checks: dict[str, tuple[Check, ...]] = {}
+        self._ended: dict[str, None] = {}  # those runs that have ended, the oldest first
 
     @cached_property
     def _runtime(self) -> Runtime:
@@ -232,42 +227,45 @@ class Agent(Generic[Output]):
 
     async def _start(self, task: str, until: Until, budget: Budget | None) -> Handle:
         checks = as_checks(until)
-        handle = await self._runtime.start(self._blueprint.job(task, checks, budget))
-        if checks:
-            self._live_checks[handle.run] = checks
+        handle = await self._runtime.start(self._live.job(task, checks, budget))
+        self._remember(handle.run, checks)
         return handle
 
     async def _resume(
         self, run: str, message: str | None, until: Until | None, budget: Budget | None
     ) -> Handle:
-        return await self._runtime.resume(run, self._reviver(until), message, budget=budget)
+        return await self._runtime.resume(run, self._restorer(until), message, budget=budget)
 
-    def _reviver(self, until: Until | None) -> Revive:
-        def revive(state: RunState) -> Revival:
+    def _restorer(self, until: Until | None) -> Restore:
+        def restore_as_mine(state: RunState) -> Restored:
+            if (kind := state.started.kind) != "agent":
+                raise SetupError(f"Run {state.run} is a {kind} run, not an agent's.")
+            checks = None if until is None else as_checks(until)
             known = self._live_checks.get(state.run, ())
-            if until is None:
-                checks, own = known, [check.spec for check in self._blueprint.checks]
-                if any(spec not in state.conversation.checks for spec in own):
-                    theirs = [spec for spec in state.conversation.checks if spec not in own]
-                    revival = self._blueprint.revive(state, revive_checks(theirs, known))
-                else:
-                    revival = self._blueprint.revive(state, known=known)
-            else:
-                checks = self._live_checks[state.run] = as_checks(until)
-                revival = self._blueprint.revive(state, checks)
-            return replace(
-                revival,
-                recheck=functions_of(checks) != functions_of(known),
-                restrictions=self._blueprint.permissions,
-            )
+            restored = restore(state, Policy([Offer(self._live)], checks=known, until=checks))
+            self._remember(state.run, known if checks is None else checks)
+            return restored
 
-        return revive
+        return restore_as_mine
+
+    def _remember(self, run: str, checks: tuple[Check, ...]) -> None:
+        self._ended.pop(run, None)
+        self._live_checks.pop(run, None)
+        if checks:
+            self._live_checks[run] = checks
+
+    def _forget_old_checks(self, outcome: Outcome) -> None:
+        if outcome.run in self._live_checks and outcome.status != "waiting":
+            self._ended[outcome.run] = None
+        while len(self._ended) > _ENDED_RUNS_REMEMBERED:
+            self._remember(next(iter(self._ended)), ())
 
     async def _outcome(self, handle: Handle) -> Outcome[Output]:
         return self._typed(await outcome_of(self._runtime, handle))
 
     def _typed(self, outcome: Outcome) -> Outcome[Output]:
-        output = self._blueprint.output
+        self._forget_old_checks(outcome)
+        output = self._live.output
         if output is None or outcome.answer is None:
             return outcome
         return structs.replace(outcome, output=output.read(outcome.answer))

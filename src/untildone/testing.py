@@ -7,8 +7,9 @@ from typing import Any, TypeAlias
 from untildone.core.budget import Usage
 from untildone.core.errors import ModelError
 from untildone.core.events import Delta
-from untildone.core.messages import AssistantMessage, ModelSettings, Price, Reply, Request, ToolCall
+from untildone.core.messages import AssistantMessage, Reply, Request, ToolCall
 from untildone.core.protocols import Emit
+from untildone.core.settings import ModelSettings, Price
 from untildone.core.text import as_json
 
 __all__ = ["ScriptedModel", "call", "verdict"]

@@ -71,7 +71,7 @@ class Cluster:
 
     async def submit(self, task, count=1):
         models = ModelOptions(model="compatible:test", base_url=self.model.url)
-        job = AgentOptions(models=models, tools=[EFFECTS]).blueprint().job(task)
+        job = AgentOptions(models=models, tools=[EFFECTS]).live().job(task)
         handles = [await self.runtime.start(job) for _ in range(count)]
         await asyncio.gather(*(handle.dispatched() for handle in handles))
         return handles

@@ -14,7 +14,7 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from tests.support import servers
 from tests.support.server import Say
 from untildone.core import events as ev
-from untildone.runtime.runtime import Revival, elsewhere
+from untildone.runtime.runtime import Restored, elsewhere
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cluster"), pytest.mark.timeout(240)]
 
@@ -189,7 +189,7 @@ async def test_call_that_outlasts_the_draining_is_in_doubt_until_a_person_decide
     assert leaving.wait() == 0
     assert (await handle.outcome()).reason == "in_doubt"
     denied = await cluster.runtime.decide(
-        handle.run, lambda _: Revival(elsewhere), None, allow=False
+        handle.run, lambda _: Restored(elsewhere), None, allow=False
     )
     assert (await denied.outcome()).status == "answered"
     assert len(cluster.effects()) == 1

@@ -1,11 +1,12 @@
 import enum
 import functools
-from typing import Annotated
+from typing import Annotated, Literal
 
 import pytest
 from pydantic import BaseModel, Field
 
 from untildone import Tool, ToolContext, ToolError, UntildoneError, tool
+from untildone import ToolContext as Ours
 
 
 class Size(enum.Enum):
@@ -142,3 +143,12 @@ def test_generator_is_refused():
 
     with pytest.raises(UntildoneError, match="Return a list"):
         tool(count)
+
+
+def test_only_our_own_context_is_hidden_from_the_model():
+    class ToolContext(BaseModel):
+        user: str
+
+    def look(a: ToolContext, b: Literal["ToolContext"], c: list[ToolContext], d: "Ours | None"): ...
+
+    assert list(tool(look).parameters["properties"]) == ["a", "b", "c"]

@@ -1,6 +1,7 @@
 import datetime
 import json
 
+import msgspec
 import openpyxl
 import pytest
 from hypothesis import given
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 
 from untildone.core.errors import SetupError
 from untildone.evals import Case, read_cases
+from untildone.evals.case import CaseSpec
 
 WANTED = [("Café, or tea?", ("tea",)), ("1 + 2?", ("3",))]
 CLEAN = 'task,expect\n"Café, or tea?",tea\n1 + 2?,3\n'
@@ -38,8 +40,7 @@ def workbook(path, *rows, formats=()):
     [
         ("a.csv", CLEAN),
         ("a.CSV", CLEAN.replace("\n", "\r\n").encode("utf-8-sig")),
-        ("a.csv", CLEAN.encode("cp1252")),
-        ("a.txt", "task\texpect\nCafé, or tea?\ttea\n1 + 2?\t3".encode("utf-16")),
+        ("a.txt", "task\texpect\nCafé, or tea?\ttea\n1 + 2?\t3"),
         ("a.csv", "sep=;\nMy cases;\n\n Task ;EXPECTED;Notes\nCafé, or tea?;tea;x\n;;\n1 + 2?; 3"),
         ("a.jsonl", "\ufeff" + "\r\n\r\n".join(map(json.dumps, JSON))),
         ("a.jsonl", "\n".join(json.dumps(each, indent=2) for each in JSON)),
@@ -142,5 +143,12 @@ def test_case_comes_back_whole_from_the_journal():
         forbidden="rm", until="It is kind", check="true", files={"a": ""}, protect="a",
         mocks={"add": 0}, single_turn=True, name="n",
     )  # fmt: skip
-    again = Case.from_recipe(json.loads(json.dumps(case.recipe)))
+    again = Case.restore(msgspec.json.decode(msgspec.json.encode(case.spec), type=CaseSpec))
     assert {**vars(again), "until": repr(again.until)} == {**vars(case), "until": repr(case.until)}
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "cp437", "mac-roman", "utf-16", "utf-16-le"])
+def test_text_that_is_not_utf8_is_refused_and_never_guessed_at(tmp_path, encoding):
+    (tmp_path / "a.csv").write_bytes(CLEAN.encode(encoding))
+    with pytest.raises(SetupError, match=r"a.csv, line \d: It is not UTF-8"):
+        read_cases(tmp_path / "a.csv")

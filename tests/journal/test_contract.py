@@ -22,7 +22,7 @@ from untildone.core.run import stamp
 from untildone.journal import postgres_holds
 from untildone.journal.postgres import PostgresJournal
 from untildone.journal.sqlite import SqliteJournal
-from untildone.runtime.following import follow
+from untildone.runtime.handle import follow
 
 pytestmark = pytest.mark.xdist_group("cluster")
 STEP = Usage(1, 100)

@@ -11,13 +11,8 @@ from pydantic import BaseModel, Field, TypeAdapter
 from tests.models.kit import REQUEST, SPECS, TOOLS, agent_on, ask, on_every_protocol
 from tests.support.server import Say, ScriptedServer
 from untildone import Budget, Image, Tool
-from untildone.core.messages import (
-    AssistantMessage,
-    ModelSettings,
-    ToolCall,
-    ToolMessage,
-    UserMessage,
-)
+from untildone.core.messages import AssistantMessage, ToolCall, ToolMessage, UserMessage
+from untildone.core.settings import ModelSettings
 from untildone.models import exact_request
 from untildone.models.schemas import strict
 from untildone.testing import call, verdict

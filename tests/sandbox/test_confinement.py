@@ -13,6 +13,7 @@ from tests.support.cli import wait_until
 from tests.support.workspaces import contents, in_both, lay_out
 from untildone.core import secrets
 from untildone.core.errors import FatalToolError
+from untildone.core.permissions import journal_files
 
 pytestmark = pytest.mark.usefixtures("sandbox")
 GIT = {".git/config": "[core]\n", ".git/objects/ab/cd": "x", "lib/.git/HEAD": "main"}
@@ -160,7 +161,7 @@ async def test_journal_inside_the_workspace_cannot_be_changed(run, root, monkeyp
     await run(
         "for f in deep/home/journal.db deep/own.db*; do echo x > $f; rm $f; done;"
         "mv deep/home deep/away; mv deep away; touch deep/own.db-journal; echo ok > src/b",
-        frozen=(str(root / "deep/own.db"), str(root / "deep/own.db-wal")),
+        private=journal_files(root / "deep/own.db"),
     )
     assert {name: (root / name).read_text() for name in journals} == journals
     assert (root / "src/b").exists() and not (root / "deep/own.db-journal").exists()

@@ -18,8 +18,8 @@ _processes.set_forkserver_preload(
         "aiohttp",
         "untildone.agent",
         "untildone.cli.assembly",
-        "untildone.cli.running",
-        "untildone.cli.watching",
+        "untildone.cli.runs",
+        "untildone.cli.watch",
         "untildone.core.signature",
     ]
 )

@@ -7,7 +7,7 @@ from playwright.sync_api import sync_playwright
 from tests.support.needs import need
 from tests.web.serving import HoldingModel, on_a_thread
 from untildone import tool
-from untildone.blueprint import Blueprint, as_tools
+from untildone.agents.live import LiveAgent, as_tools
 from untildone.core.permissions import Permissions
 
 NAMES = ("chromium", "chromium-browser", "google-chrome")
@@ -46,8 +46,8 @@ def serve():
         def start(script=(), tools=(), *, workspace=None, names=(), **parts):
             model = HoldingModel(script, tokens=(100, 10))
             parts.setdefault("permissions", Permissions(workspace=workspace and str(workspace)))
-            blueprint = Blueprint(model, tools=as_tools(tools), **parts)
-            client = stack.enter_context(on_a_thread(blueprint, names=names))
+            agent = LiveAgent(model, tools=as_tools(tools), **parts)
+            client = stack.enter_context(on_a_thread(agent, names=names))
             client.model = model
             return client
 

@@ -14,7 +14,7 @@ from untildone.core.events import Delta
 from untildone.core.messages import AssistantMessage, Reply
 from untildone.runtime import Runtime
 from untildone.testing import ScriptedModel
-from untildone.web.charter import Charter
+from untildone.web.served import ServedAgent
 from untildone.web.server import Server
 from untildone.web.service import Service
 
@@ -87,8 +87,8 @@ def _pairs(response):
 
 
 @contextlib.contextmanager
-def on_a_thread(blueprint, **options):
-    service = Service(Runtime(), Charter(blueprint))
+def on_a_thread(agent, **options):
+    service = Service(Runtime(), ServedAgent(agent))
     server = Server(service, TOKEN, **options)
 
     async def main(listener):

@@ -9,7 +9,7 @@ from untildone.checks import as_checks
 from untildone.core import feed
 from untildone.runtime import Runtime
 from untildone.testing import call
-from untildone.web import streaming
+from untildone.web import sse
 
 
 def test_tokens_come_as_they_are_written_and_only_stored_events_have_an_id(serve):
@@ -58,7 +58,7 @@ def test_a_listener_that_leaves_is_forgotten_and_does_not_stop_the_run(serve, mo
 
 
 def test_a_silent_stream_is_kept_open_with_comments(serve, monkeypatch):
-    monkeypatch.setattr(streaming, "PING_SECONDS", 0.01)
+    monkeypatch.setattr(sse, "PING_SECONDS", 0.01)
     api = serve([Held("One ")])
     with api.get(f"/api/runs/{api.start()}/events", stream=True) as response:
         assert b": ping" in response.iter_lines(chunk_size=None)

@@ -11,7 +11,7 @@ from tests.support.cli import events, spawn, untildone, wait_until
 from tests.support.server import ScriptedServer
 from tests.world.creator import Script, agent
 from untildone import Budget
-from untildone.blueprint import Blueprint
+from untildone.agents.live import LiveAgent
 from untildone.checks import as_checks
 from untildone.core.errors import SetupError
 from untildone.runtime import Runtime
@@ -116,7 +116,7 @@ async def test_a_wrong_setting_is_refused_before_anything_is_spent(
 
 async def reused(tmp_path, source, model, until=()):
     (file := tmp_path / "agent7.py").write_text(source)
-    job = created_agent_job(str(file), "Go", Blueprint(model), as_checks(until), Budget())
+    job = created_agent_job(str(file), "Go", LiveAgent(model), as_checks(until), Budget())
     return await (await Runtime().start(job)).outcome()
 
 

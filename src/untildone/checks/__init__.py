@@ -7,12 +7,20 @@ from typing import Any, TypeAlias
 from untildone.checks.command import Command
 from untildone.checks.function import FunctionCheck
 from untildone.checks.judge import Judge
-from untildone.core.attempt import Attempt
+from untildone.core.checks import SUBCLASS, Attempt, Check
 from untildone.core.errors import SetupError
 from untildone.core.events import CheckSpec
-from untildone.core.protocols import Check
+from untildone.spec.settings import CheckSettings
 
-__all__ = ["Command", "Judge", "Until", "as_checks", "functions_of", "revive_checks"]
+__all__ = [
+    "Command",
+    "Judge",
+    "Until",
+    "as_checks",
+    "checks_from",
+    "functions_of",
+    "restore_checks",
+]
 
 Criterion: TypeAlias = str | Check | Callable[[Attempt], Any]
 Until: TypeAlias = Criterion | Iterable[Criterion]
@@ -31,32 +39,42 @@ def _as_check(criterion: object) -> Check:
     if callable(criterion):
         return FunctionCheck(criterion)
     if isinstance(criterion, Check):
+        if criterion.by not in ("program", "model"):
+            raise SetupError(f'A check\'s `by` is "program" or "model", not {criterion.by!r}.')
         return criterion
     raise SetupError(f"{criterion!r} is no check. Give a sentence, a Command or a function.")
+
+
+def checks_from(settings: CheckSettings) -> tuple[Check, ...]:
+    commands = (
+        Command(each) if isinstance(each, str) else Command(each.command, timeout=each.timeout)
+        for each in settings.check
+    )
+    return (*commands, *map(Judge, settings.until))
 
 
 def functions_of(checks: Sequence[Check]) -> list[object]:
     return [check.function for check in checks if isinstance(check, FunctionCheck)]
 
 
-def revive_checks(specs: Sequence[CheckSpec], known: Sequence[Check]) -> tuple[Check, ...]:
+def restore_checks(specs: Sequence[CheckSpec], known: Sequence[Check]) -> tuple[Check, ...]:
     """A stored run's checks: from those at hand where they match, else from the journal."""
     unused = list(known)
 
-    def revive(spec: CheckSpec) -> Check:
+    def restore(spec: CheckSpec) -> Check:
         for place, check in enumerate(unused):
             if check.spec == spec:
                 return unused.pop(place)
-        match spec.kind:
+        match None if SUBCLASS in spec.options else spec.kind:
             case "command":
-                return Command.revive(spec)
+                return Command.restore(spec)
             case "judge":
-                return Judge.revive(spec)
-            case "function" if found := FunctionCheck.revive(spec):
+                return Judge.restore(spec)
+            case "function" if found := FunctionCheck.restore(spec):
                 return found
         raise SetupError(
             f"The check {spec.name!r} is Python code that this process cannot find. Go on from "
             "the program that defines it, and pass the run's checks again with until=[...]."
         )
 
-    return tuple(map(revive, specs))
+    return tuple(map(restore, specs))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from untildone.core import threads
-from untildone.core.attempt import Attempt
+from untildone.core.checks import Attempt
 from untildone.core.events import CheckResult, CheckSpec
 from untildone.core.text import cut
 
@@ -37,7 +37,7 @@ class FunctionCheck:
         self.spec = CheckSpec("function", criterion or short_name, criterion, place)
 
     @classmethod
-    def revive(cls, spec: CheckSpec) -> "FunctionCheck | None":
+    def restore(cls, spec: CheckSpec) -> "FunctionCheck | None":
         """Only among the modules that are loaded: a journal must not make us import code."""
         function = getattr(sys.modules.get(spec.options["module"]), spec.options["name"], None)
         check = cls(function) if callable(function) else None

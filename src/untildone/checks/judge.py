@@ -5,20 +5,14 @@ from typing import Literal
 
 import msgspec
 
-from untildone.checks.dossier import Dossier
-from untildone.core.attempt import Attempt
+from untildone.checks.evidence import Evidence
+from untildone.core.checks import Attempt, subclass_option
 from untildone.core.errors import ContextOverflow, SetupError
 from untildone.core.events import CheckResult, CheckSpec
-from untildone.core.messages import (
-    AssistantMessage,
-    Message,
-    ModelSettings,
-    Reply,
-    Request,
-    UserMessage,
-)
+from untildone.core.messages import AssistantMessage, Message, Reply, Request, UserMessage
 from untildone.core.protocols import Model
-from untildone.core.spending import consult
+from untildone.core.settings import ModelSettings
+from untildone.core.spend import consult
 from untildone.core.text import cut, unfenced
 
 SYSTEM = files(__package__).joinpath("judge.txt").read_text(encoding="utf-8").strip()
@@ -66,13 +60,13 @@ class Judge:
         self.criterion = criterion
         self.model: Model | None = model
         options = {"model": msgspec.to_builtins(model.settings)} if model else {}
-        self.spec = CheckSpec("judge", criterion, criterion, options)
+        self.spec = CheckSpec("judge", criterion, criterion, options | subclass_option(self, Judge))
 
     def __repr__(self) -> str:
         return f"Judge({self.criterion!r})"
 
     @classmethod
-    def revive(cls, spec: CheckSpec) -> "Judge":
+    def restore(cls, spec: CheckSpec) -> "Judge":
         if "model" not in spec.options:
             return cls(spec.name)
         from untildone.models import connect
@@ -84,21 +78,21 @@ class Judge:
         room = min(_MOST_CHARACTERS, (model.context or _MOST_CHARACTERS) * 3 // 2)
         while True:
             try:
-                return await self._judge(attempt, model, Dossier(attempt, self.criterion, room))
+                return await self._judge(attempt, model, Evidence(attempt, self.criterion, room))
             except ContextOverflow:
-                room = min(room, len(Dossier(attempt, self.criterion, room).text)) // 2
+                room = min(room, len(Evidence(attempt, self.criterion, room).text)) // 2
                 if room < _FEWEST_CHARACTERS:
                     raise
 
-    async def _judge(self, attempt: Attempt, model: Model, dossier: Dossier) -> CheckResult:
-        messages: tuple[Message, ...] = (UserMessage(dossier.text),)
+    async def _judge(self, attempt: Attempt, model: Model, evidence: Evidence) -> CheckResult:
+        messages: tuple[Message, ...] = (UserMessage(evidence.text),)
         for variation in range(2):
             request = Request(
                 SYSTEM, messages, schema=VERDICT_SCHEMA, purpose="judge", variation=variation
             )
             reply = await consult(attempt._run, model, request, occasion=len(attempt.messages))
             verdict = _read(reply)
-            quotes = dossier.verified(verdict.evidence) if verdict else ()
+            quotes = evidence.verified(verdict.evidence) if verdict else ()
             if verdict and (quotes or not verdict.success_criteria_met):
                 met = verdict.success_criteria_met
                 needs_user = verdict.user_input_needed and not met

@@ -10,12 +10,12 @@ WRONG_COMMAND_LINE = 2
 # Each command is the function of its name in this module of the package. The summaries stand
 # here so that listing them imports none.
 _COMMANDS = {
-    "run": ("running", "Work on a task until its checks pass."),
+    "run": ("runs", "Work on a task until its checks pass."),
     "chat": ("chat", 'Talk with an agent, and change what "done" means as you go.'),
-    "resume": ("running", "Go on with a run after a crash, a limit or a question."),
-    "approve": ("running", "Let a waiting call run, and go on."),
-    "deny": ("running", "Refuse a waiting call, and go on."),
-    "cancel": ("running", "Interrupt a run, wherever it is running."),
+    "resume": ("runs", "Go on with a run after a crash, a limit or a question."),
+    "approve": ("runs", "Let a waiting call run, and go on."),
+    "deny": ("runs", "Refuse a waiting call, and go on."),
+    "cancel": ("runs", "Interrupt a run, wherever it is running."),
     "runs": ("history", "List runs, the newest first."),
     "show": ("history", "Show what happened in a run."),
     "delete": ("history", "Delete runs, with their children and snapshots."),

@@ -53,12 +53,15 @@ def _graph_from(source: str | None) -> "Graph":
     if name or source.endswith(".py"):
         return _workflow_in(f"{file}.py" if name else source, name)
     if source.endswith(".toml"):
-        from untildone.agentfile import read_agent_file
+        from untildone.agents.files import read_agent_file
         from untildone.testing import ScriptedModel
 
         # Drawing needs no model, and so no key.
-        blueprint = read_agent_file(source).blueprint(ScriptedModel([]), default_tools=("python",))
-        return agent_graph(tools=bool(blueprint.tools), checks=bool(blueprint.checks))
+        described = read_agent_file(source)
+        agent = described.agent(ScriptedModel([]))
+        return agent_graph(
+            tools=bool(agent.tools) or described.settings.tools is None, checks=bool(agent.checks)
+        )
     return graph_of(asyncio.run(Runtime().state(source)))
 
 

@@ -2,16 +2,24 @@
 
 import os
 import re
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Literal
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from cyclopts import Group, Parameter
+from msgspec import structs
+
+from untildone.core.budget import Budget
+from untildone.core.settings import ModelSettings, is_list, settings_of
+from untildone.spec.settings import AgentSettings, CheckSettings, Table
 
 if TYPE_CHECKING:
-    from untildone.blueprint import Blueprint
-    from untildone.core.budget import Budget
-    from untildone.core.messages import ModelSettings
-    from untildone.core.protocols import Check
+    from untildone.agents.live import LiveAgent
+    from untildone.core.checks import Check
+
+_T = TypeVar("_T", bound=Table)
+_C = TypeVar("_C", bound=type)
 
 
 def _shown(word: str) -> Parameter:
@@ -30,18 +38,54 @@ JsonFlag = Annotated[Flag, Parameter(help="Print one JSON event a line.")]
 PROSE = Parameter(allow_leading_hyphen=True, validator=_no_flag)
 
 
-@Parameter(name="*", group=Group("What done means", sort_key=0))
-@dataclass(kw_only=True)
-class Criteria:
-    until: Annotated[Several, _shown("CRITERION")] = field(default_factory=list)
-    "A criterion in plain words, for a judge. Repeat the flag for more."
-    check: Annotated[Several, _shown("COMMAND")] = field(default_factory=list)
-    "A command that must exit with 0. Repeat the flag for more."
+def flags(group: str, place: int, table: type, only: Collection[str] = ()) -> Callable[[_C], _C]:
+    """Gives a class a flag for each setting of the table, after those that it declares."""
 
+    def decorate(options: _C) -> _C:
+        for name, (kind, setting) in settings_of(table).items():
+            if not setting.flag or (only and name not in only):
+                continue
+            flag = Parameter(
+                None if setting.flag is True else setting.flag,
+                help=setting.help,
+                metavar=setting.metavar,
+                negative="",
+                show_default=False,
+            )
+            options.__annotations__[name] = Annotated[_as_typed(kind) | None, flag]
+            setattr(options, name, None)
+        Parameter(name="*", group=Group(group, sort_key=place))(dataclass(kw_only=True)(options))
+        return options
+
+    return decorate
+
+
+def _as_typed(kind: Any) -> Any:
+    """The type that the command line reads. The table checks the value."""
+    if is_list(kind):
+        return list[str]
+    if get_origin(kind) is Literal or kind in (bool, int, float):
+        return kind
+    return _as_typed(get_args(kind)[0]) if get_args(kind) else str
+
+
+class Flags:
+    def __init__(self, **values: Any) -> None: ...
+
+    def given(self, table: type) -> dict[str, Any]:
+        values = ((name, getattr(self, name, None)) for name in settings_of(table))
+        return {n: tuple(v) if isinstance(v, list) else v for n, v in values if v not in (None, [])}
+
+    def table(self, kind: type[_T]) -> _T:
+        return kind(**self.given(kind)).under(Path())
+
+
+@flags("What done means", 0, CheckSettings)
+class Criteria(Flags):
     def checks(self) -> "tuple[Check, ...]":
-        from untildone.checks import Command, Judge
+        from untildone.checks import checks_from
 
-        return (*map(Command, self.check), *map(Judge, self.until))
+        return checks_from(self.table(CheckSettings))
 
 
 @Parameter(name="*", group=Group("Limits", sort_key=3))
@@ -60,9 +104,7 @@ class Limits:
     max_attempts: int | None = None
     "Answers that may go to the checks (default: 5)."
 
-    def budget(self) -> "Budget":
-        from untildone.core.budget import Budget
-
+    def budget(self) -> Budget:
         return Budget(
             self.max_steps,
             self.max_tokens,
@@ -73,72 +115,47 @@ class Limits:
         )
 
 
-@Parameter(name="*", group=Group("Model", sort_key=2))
-@dataclass(kw_only=True)
-class ModelOptions:
+@flags("Model", 2, ModelSettings)
+class ModelOptions(Flags):
     model: Annotated[str | None, _shown("SPEC")] = None
     "local (the default), compatible:NAME, openai:NAME, anthropic:NAME, ollama:NAME and others."
-    base_url: Annotated[str | None, _shown("URL")] = None
-    "The model server's address."
-    protocol: Literal["auto", "native", "react"] | None = None
-    "How the model calls tools (default: auto)."
-    context: int | None = None
-    "The model's context, in tokens."
-    price: Annotated[str | None, _shown("IN,OUT")] = None
-    "IN,OUT in USD per million tokens."
-    temperature: float | None = None
-    "The sampling temperature."
-    max_output: int | None = None
-    "Tokens in one reply."
-    reasoning_effort: str | None = None
-    "For models that reason: low, medium, high."
 
-    def settings(self, stored: "ModelSettings | None" = None) -> "ModelSettings":
+    def settings(self, stored: ModelSettings | None = None) -> ModelSettings:
         """These flags over the settings of an agent file or a stored run."""
-        from untildone.cli.assembly import model_settings
+        from untildone import models
 
-        return model_settings(self, stored)
+        return models.chosen(self.model, self.given(ModelSettings), stored)
 
 
-@Parameter(name="*", group=Group("Agent", sort_key=1))
-@dataclass(kw_only=True)
-class AgentOptions:
+@flags("Agent", 1, AgentSettings)
+class AgentOptions(Flags):
     models: ModelOptions = field(default_factory=ModelOptions)
     agent: Annotated[str | None, _shown("FILE")] = None
     "An agent file (.toml), or an agent that a world created (.py). Flags override it."
-    instructions: str | None = None
-    "The worker's system message."
-    judge_model: Annotated[str | None, _shown("SPEC")] = None
-    "The model that judges --until criteria (default: the worker's)."
-    judge_base_url: Annotated[str | None, _shown("URL")] = None
-    "The judge's server."
-    tools: Annotated[Several, _shown("SET|FILE")] = field(default_factory=list)
-    "Replaces files, python and shell. Also: web, browser, notify, plan, none, FILE.py, MCP.json."
-    workspace: Annotated[str | None, _shown("DIR")] = None
-    "The folder to work in (default: the current one)."
-    protect: Annotated[Several, _shown("GLOB")] = field(default_factory=list)
-    "A glob of files that the worker must not change."
-    ask: Annotated[Several, _shown("TOOL")] = field(default_factory=list)
-    "A tool whose calls need approval."
     yes: Flag = False
     "Approve every call that asks. A call in doubt still waits."
-    allow_network: Flag = False
-    "Let commands use the network."
-    allow_read: Annotated[Several, _shown("PATH")] = field(default_factory=list)
-    "Another path that commands may read."
-    allow_write: Annotated[Several, _shown("PATH")] = field(default_factory=list)
-    "Another path that commands may write."
-    allow_env: Annotated[Several, _shown("NAME")] = field(default_factory=list)
-    "An environment variable that commands may see."
-    allow_host: Annotated[Several, _shown("HOST")] = field(default_factory=list)
-    "A non-public host that the web tools may reach."
 
-    def blueprint(
-        self, *, default_tools: tuple[str, ...] | None = None, ask_user: bool = True
-    ) -> "Blueprint":
-        from untildone.cli.assembly import assemble
+    def live(self, *, default_tools: bool = True) -> "LiveAgent":
+        """`default_tools` stand in where none are named, and bring `ask_user` in any case."""
+        from untildone import models, tools
+        from untildone.agents.live import LiveAgent
 
-        return assemble(self, default_tools, ask_user)
+        settings = self.table(AgentSettings)
+        file = None
+        if self.agent and not self.created_agent:
+            from untildone.agents.files import read_agent_file
+
+            file = read_agent_file(self.agent)
+            if settings.tools:  # they also replace the file's MCP servers
+                file = replace(file, own=structs.replace(file.own, mcp={}))
+            settings = file.settings.updated(settings)
+        if default_tools and settings.tools is None:
+            settings = structs.replace(settings, tools=tools.DEFAULT_SETS)
+        model = models.connect(self.models.settings(file.model if file else None))
+        agent = file.agent(model, settings) if file else LiveAgent.of(model, settings)
+        if default_tools and all(each.set != "ask_user" for each in agent.spec.tools):
+            agent = replace(agent, tools=(*agent.tools, tools.load("ask_user")))
+        return agent.permitting(approve_all=self.yes)
 
     @property
     def created_agent(self) -> str | None:

@@ -10,7 +10,7 @@ from untildone.cli.progress import call_text
 from untildone.cli.terminal import console, plain
 from untildone.core.events import Outcome, Pending
 from untildone.runtime import Handle, Runtime
-from untildone.runtime.runtime import Revive
+from untildone.runtime.runtime import Restore
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _IN_DOUBT = (
@@ -19,13 +19,13 @@ _IN_DOUBT = (
 )
 
 
-async def settle(runtime: Runtime, revive: Revive, outcome: Outcome) -> Handle | None:
+async def settle(runtime: Runtime, restore: Restore, outcome: Outcome) -> Handle | None:
     """Go on with a waiting run as the person says, or give None if they leave it waiting."""
     try:
         if not outcome.pending or outcome.reason == "question":
             console().print(Text(plain(outcome.detail), "bold yellow"))
             reply = await _ask("Your reply (Enter leaves it waiting): ")
-            return await runtime.resume(outcome.run, revive, reply) if reply else None
+            return await runtime.resume(outcome.run, restore, reply) if reply else None
         pending = outcome.pending[0]
         choice = await _choose(pending)
         reason = await _ask("Why? The model will read it (optional): ") if choice == "no" else ""
@@ -33,7 +33,7 @@ async def settle(runtime: Runtime, revive: Revive, outcome: Outcome) -> Handle |
         return None
     allow, always = choice != "no", choice == "always"
     return await runtime.decide(
-        outcome.run, revive, pending.id, allow=allow, reason=reason, always=always
+        outcome.run, restore, pending.id, allow=allow, reason=reason, always=always
     )
 
 

@@ -32,16 +32,16 @@ def serve(
         from untildone.web.server import serve_forever
     except ModuleNotFoundError as error:
         raise missing_extra("serve", "The web page") from error
-    from untildone.web.charter import Charter
+    from untildone.web.served import ServedAgent
 
     options = options or AgentOptions()
     if options.created_agent:
         raise SetupError("A created agent takes one message at a time. Use `untildone run`.")
-    agent = options.blueprint()
+    agent = options.live()
     agent = replace(
         agent,
         checks=(*agent.checks, *(criteria or Criteria()).checks()),
         budget=agent.budget.updated((limits or Limits()).budget()),
     )
-    serve_forever(Charter(agent), host, port, server_name)
+    serve_forever(ServedAgent(agent), host, port, server_name)
     return 0

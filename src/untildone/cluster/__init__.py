@@ -1,1 +1,1 @@
-"""A worker process: what it offers, and how Temporal hands it runs."""
+"""A cluster's node, which `untildone worker` starts: what it offers, and how it gets runs."""

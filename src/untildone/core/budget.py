@@ -81,6 +81,11 @@ class Budget(Struct, frozen=True, omit_defaults=True):
             attempts=min(filter(None, (self.attempts, parent.attempts)), default=None),
         )
 
+    def above(self, ceiling: "Budget") -> list[str]:
+        """The limits that are higher than the ceiling's, or absent."""
+        limits = structs.asdict(ceiling).items()
+        return [name for name, most in limits if most and (getattr(self, name) or math.inf) > most]
+
     def reached(self, spent: Usage, *, step: bool = True) -> Limit | None:
         """The limit that forbids another request. A judge's request is no step."""
         if step and self.steps is not None and spent.steps >= self.steps:

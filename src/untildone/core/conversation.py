@@ -6,7 +6,16 @@ from collections.abc import Iterable, Mapping
 from msgspec import structs
 
 from untildone.core import events as ev
-from untildone.core.messages import Message, Request, ToolCall, ToolMessage, UserMessage
+from untildone.core.messages import (
+    File,
+    Image,
+    Json,
+    Message,
+    Request,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+)
 from untildone.core.text import as_json, cut, digest, estimate_tokens, message_tokens
 
 NOT_RUN = "This call was not run: the user sent a new message first."
@@ -14,6 +23,7 @@ OUTCOME_UNKNOWN = (
     "This call was cut off, and its outcome is unknown: it may or may not have taken effect. "
     "Find out before you rely on it or repeat it."
 )
+SENT_BACK = "I have looked at your work, and do not accept it."
 _STEPS_REMEMBERED = 8
 
 
@@ -30,6 +40,10 @@ class Conversation:
         self.unchecked = False
         self.attempts: list[ev.AttemptEnded] = []  # since the user last spoke
         self.verdict: ev.AttemptEnded | None = None  # the latest, until someone reacts to it
+        self.prepared: dict[str, Json] = {}  # by check, for this task
+        self.accepted: set[tuple[str, str]] = (
+            set()
+        )  # checks, with the review that a person accepted
         self.fatal: str | None = None
         self.errors = 0  # steps in a row that gave only errors
         self.last_error = ""
@@ -65,6 +79,15 @@ class Conversation:
             return None
         return ev.Pending(_question_id(self.verdict), "question", question="\n".join(asked))
 
+    @property
+    def review(self) -> ev.Pending | None:
+        """What a person must look at, once no check fails."""
+        checks = self.verdict.checks if self.verdict else ()
+        asked = [check.review for check in checks if not check.passed]
+        if self.verdict is None or not asked or not all(asked):
+            return None
+        return ev.Pending(f"review-{self.verdict.seq}", "review", question="\n".join(asked))
+
     def request(self) -> Request:
         assert self.setup is not None
         return Request(
@@ -83,13 +106,18 @@ class Conversation:
                 self._tool_finished(event)
             case ev.RunStarted():
                 self.checks = event.checks
-                self._user_said(event.task, new_task=True)
+                self._user_said(event.task, event.images, event.files, new_task=True)
             case ev.Configured():
                 self.setup = event
                 self._setup_tokens = estimate_tokens(as_json((event.system, event.tools)))
             case ev.UserSaid():
                 self._close_open_calls(in_flight)
-                self._user_said(event.text, new_task=not (self._rejection or self._cut_short))
+                new_task = not (self._rejection or self._cut_short)
+                self._user_said(event.text, event.images, event.files, new_task=new_task)
+            case ev.Prepared():
+                self._prepared(event)
+            case ev.Decided() if self.review and self.review.id == event.pending:
+                self._reviewed(event)
             case ev.Answered() if (
                 self._rejection and _question_id(self._rejection) == event.pending
             ):
@@ -116,16 +144,41 @@ class Conversation:
         self.messages.append(message)
         self._message_tokens += message_tokens(message)
 
-    def _user_said(self, text: str, *, new_task: bool) -> None:
+    def _user_said(
+        self,
+        text: str,
+        images: tuple[Image, ...] = (),
+        files: tuple[File, ...] = (),
+        *,
+        new_task: bool,
+    ) -> None:
         criteria = tuple(check.criterion for check in self.checks if check.criterion)
-        self._said = UserMessage(text, criteria=criteria)
+        self._said = UserMessage(text, criteria=criteria, images=images, files=files)
         self._add(self._said)
         if new_task:
-            self.task = self._said
+            self.task, self.prepared, self.accepted = self._said, {}, set()
         self.answer, self.unchecked, self.verdict, self.attempts = None, False, None, []
         self.errors = self.repeats = 0
         self._rejection = None
         self._recent.clear()
+
+    def _prepared(self, event: ev.Prepared) -> None:
+        self.prepared[event.check] = event.findings
+        if not event.briefing or self.messages[-1] is not self._said:
+            return
+        # It joins the message that the worker has yet to read.
+        briefed = structs.replace(self._said, briefings=(*self._said.briefings, event.briefing))
+        self.task = briefed if self.task is self._said else self.task
+        self._said = self.history[-1] = self.messages[-1] = briefed
+        self._message_tokens = sum(map(message_tokens, self.messages))
+
+    def _reviewed(self, event: ev.Decided) -> None:
+        if not event.allow:
+            self._user_said(f"{SENT_BACK} {event.reason}".strip(), new_task=False)
+            return
+        # The checks run once more, since files may have changed while the run waited.
+        self.accepted |= {(check.name, check.review) for check in self.attempts.pop().checks}
+        self.unchecked, self.verdict = True, None
 
     def _replied(self, event: ev.Replied) -> None:
         if not event.usage.estimated:
@@ -158,7 +211,11 @@ class Conversation:
         results = [result for result in self._step.values() if result]
         for result in results:
             failed = result.status != "ok"
-            self._add(ToolMessage(result.call, result.name, result.result, failed, result.images))
+            self._add(
+                ToolMessage(
+                    result.call, result.name, result.result, failed, result.images, result.files
+                )
+            )
         if all(result.status == "error" for result in results):
             self.errors, self.last_error = self.errors + 1, results[-1].result
         else:
@@ -197,7 +254,9 @@ def _question_id(attempt: ev.AttemptEnded) -> str:
 def shortened(messages: Iterable[Message], keep: int) -> Iterable[Message]:
     for message in messages:
         # The margin spares a result that was cut before, note and all.
-        if isinstance(message, ToolMessage) and (len(message.text) > keep + 100 or message.images):
-            yield structs.replace(message, text=cut(message.text, keep), images=())
+        if isinstance(message, ToolMessage) and (
+            len(message.text) > keep + 100 or message.parts[1:]
+        ):
+            yield structs.replace(message, text=cut(message.text, keep), images=(), files=())
         else:
             yield message

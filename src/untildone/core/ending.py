@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Iterable
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 from msgspec import Struct, structs
 
@@ -23,33 +23,39 @@ class Ending(Struct, frozen=True):
     checks: tuple[CheckResult, ...] = ()
     output: Any = None  # plain JSON data
     notes: tuple[str, ...] = ()
+    advice: str = ""  # how to continue from a terminal
+
+    @property
+    def explanation(self) -> str:
+        return f"{self.detail} {self.advice}" if self.advice else self.detail
 
     @classmethod
     def waiting_for(cls, *pending: Pending) -> "Ending":
         first = pending[0]
         detail = {
             "question": first.question,
+            "review": first.question,
             "approval": f"The call to {first.tool} needs approval.",
             "in_doubt": f"The call to {first.tool} was cut off, and may have taken effect.",
         }[first.reason]
         return cls("waiting", first.reason, detail, pending)
 
     @classmethod
-    def at_limit(cls, limit: Limit) -> "Ending":
-        detail = f"The limit on {limit} is reached. Resume with a higher --max-{limit} to go on."
-        return cls("stopped", limit, detail)
+    def at_limit(cls, limit: Limit | Literal["time"]) -> "Ending":
+        advice = f"Resume with a higher --max-{limit} to go on."
+        return cls("stopped", limit, f"The limit on {limit} is reached.", advice=advice)
 
 
 # Neither is an Exception, so that no tool's or node's own handler can swallow it.
 class Halt(BaseException):
-    """Brings the run to rest from deep inside a step: a limit is reached, or a person is needed."""
+    """Ends the run from deep inside a step: a limit is reached, or a person is needed."""
 
     def __init__(self, ending: Ending) -> None:
         self.ending = ending
 
 
-class Parked(BaseException):
-    """A child advances elsewhere. The run gives up its slot, and is replayed when that rests."""
+class Suspended(BaseException):
+    """The run leaves this process with no outcome, to be continued when it is woken."""
 
 
 async def together(work: Iterable[Awaitable[_T]]) -> list[_T]:
@@ -60,6 +66,6 @@ async def together(work: Iterable[Awaitable[_T]]) -> list[_T]:
         return cast(list[_T], results)
     endings = [error.ending for error in raised if isinstance(error, Halt)]
     if others := [error for error in raised if not isinstance(error, Halt)]:
-        raise min(others, key=lambda error: isinstance(error, Parked))
+        raise min(others, key=lambda error: isinstance(error, Suspended))
     first = min(endings, key=lambda ending: ending.status == "waiting")
     raise Halt(structs.replace(first, pending=tuple(p for e in endings for p in e.pending)))

@@ -6,22 +6,24 @@ from msgspec import Struct
 from typing_extensions import TypeVar
 
 from untildone.core.budget import Budget, Usage
-from untildone.core.messages import (
-    AssistantMessage,
-    Image,
-    Json,
-    ModelSettings,
-    Reply,
-    ToolSpec,
-    Value,
-)
+from untildone.core.messages import AssistantMessage, File, Image, Json, Reply, ToolSpec, Value
 from untildone.core.permissions import Permissions
+from untildone.core.settings import ModelSettings
 
 Status: TypeAlias = Literal[
     "passed", "answered", "failed", "waiting", "unmet", "stopped", "interrupted"
 ]
 Reason: TypeAlias = Literal[
-    "question", "stuck", "approval", "in_doubt", "steps", "tokens", "cost", "time", "errors"
+    "question",
+    "stuck",
+    "approval",
+    "in_doubt",
+    "review",
+    "steps",
+    "tokens",
+    "cost",
+    "time",
+    "errors",
 ]
 Output = TypeVar("Output", default=Any)
 
@@ -34,6 +36,10 @@ class CheckSpec(Value, frozen=True):
     criterion: str | None = None  # what the worker is told, if anything
     options: Json = {}
 
+    @property
+    def runs_commands(self) -> bool:
+        return self.kind in ("command", "tests")
+
 
 class CheckResult(Struct, frozen=True):
     name: str
@@ -43,13 +49,19 @@ class CheckResult(Struct, frozen=True):
     evidence: tuple[str, ...] = ()
     needs_user: bool = False
     skipped: bool = False  # a judge is not asked while a program's check fails
+    review: str = ""  # what a person must accept before it passes; the worker is not told
+    details: Json | None = None  # what it found, as data
+
+    @property
+    def failed(self) -> bool:
+        return not (self.passed or self.skipped or self.review)
 
 
 class Pending(Struct, frozen=True):
     """Something that only a person can settle. Each `id` is good for one decision or reply."""
 
     id: str
-    reason: Literal["approval", "in_doubt", "question"]
+    reason: Literal["approval", "in_doubt", "question", "review"]
     tool: str = ""
     arguments: Json = {}
     question: str = ""
@@ -71,12 +83,14 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="ty
 class RunStarted(Event, frozen=True, tag="run_started"):
     kind: str  # "agent", or the package that can advance it, as in "world" or "world.message"
     task: str
-    recipe: Json = {}  # what that package needs to go on in another process
+    recipe: Json = {}  # that package's spec as data; read it with `RunState.spec`
     checks: tuple[CheckSpec, ...] = ()
     budget: Budget = Budget()
     permissions: Permissions = Permissions()
     lineage: tuple[str, ...] = ()  # ancestors, the root first
     deadline: float | None = None  # when an ancestor's time runs out
+    images: tuple[Image, ...] = ()
+    files: tuple[File, ...] = ()
 
 
 class Resumed(Event, frozen=True, tag="resumed"):
@@ -100,6 +114,16 @@ class Configured(Event, frozen=True, tag="configured"):
 
 class UserSaid(Event, frozen=True, tag="user_said"):
     text: str
+    images: tuple[Image, ...] = ()
+    files: tuple[File, ...] = ()
+
+
+class Prepared(Event, frozen=True, tag="prepared"):
+    """What a check found before the work began."""
+
+    check: str  # the digest of its spec
+    findings: Json
+    briefing: str = ""  # for the worker
 
 
 class Replied(Event, frozen=True, tag="replied"):
@@ -143,6 +167,7 @@ class ToolFinished(Event, frozen=True, tag="tool_finished"):
     status: Literal["ok", "error", "denied", "fatal"] = "ok"
     images: tuple[Image, ...] = ()
     seconds: float = 0.0
+    files: tuple[File, ...] = ()
 
 
 class Decided(Event, frozen=True, tag="decided"):
@@ -200,7 +225,7 @@ class Noted(Event, frozen=True, tag="noted"):
 
 
 class Outcome(Event, Generic[Output], frozen=True, omit_defaults=False, tag="outcome"):
-    """Where a run has come to rest, and why."""
+    """How a run ended or what it waits for, and why."""
 
     status: Status
     reason: Reason | None = None
@@ -212,6 +237,11 @@ class Outcome(Event, Generic[Output], frozen=True, omit_defaults=False, tag="out
     notes: tuple[str, ...] = ()
     seconds: float = 0.0
     output: Output | None = None
+    advice: str = ""  # the end of `detail`, which says how to continue from a terminal
+
+    @property
+    def cause(self) -> str:
+        return self.detail.removesuffix(self.advice).strip()
 
 
 class Delta(Event, frozen=True, tag="delta"):
@@ -241,6 +271,7 @@ Stored: TypeAlias = (
     | Resumed
     | Configured
     | UserSaid
+    | Prepared
     | Replied
     | Consulted
     | Abandoned

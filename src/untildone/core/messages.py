@@ -29,24 +29,41 @@ class ToolCall(Value, frozen=True):
 
 
 class Image(Value, frozen=True):
-    """A picture in a tool's result."""
+    """A picture in a message or a tool's result."""
 
     data: bytes
     media_type: str = "image/png"
+
+
+class File(Value, frozen=True):
+    """A document in a message or a tool's result."""
+
+    data: bytes
+    media_type: str = "application/pdf"
+    name: str = "document.pdf"
+
+
+Part: TypeAlias = str | Image | File
 
 
 class UserMessage(Value, frozen=True, dict=True):
     text: str
     origin: Literal["user", "feedback", "correction", "summary"] = "user"
     criteria: tuple[str, ...] = ()
+    briefings: tuple[str, ...] = ()  # what the checks found before the work began
+    images: tuple[Image, ...] = ()
+    files: tuple[File, ...] = ()
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return self.content, *self.images, *self.files
 
     @property
     def content(self) -> str:
         """The text with its criteria, as a model should read it."""
-        if not self.criteria:
-            return self.text
         listed = "".join(f"\n- {criterion}" for criterion in self.criteria)
-        return f"{self.text}\n\nYour work will be checked. It is done when:{listed}"
+        done = [f"Your work will be checked. It is done when:{listed}"] if listed else []
+        return "\n\n".join([self.text, *done, *self.briefings])
 
 
 class AssistantMessage(Value, frozen=True, dict=True):
@@ -62,6 +79,11 @@ class ToolMessage(Value, frozen=True, dict=True):
     text: str
     error: bool = False
     images: tuple[Image, ...] = ()
+    files: tuple[File, ...] = ()
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return self.text, *self.images, *self.files
 
 
 Message: TypeAlias = UserMessage | AssistantMessage | ToolMessage
@@ -88,26 +110,3 @@ class Reply(Value, frozen=True):
     usage: Usage | None = None  # None when the server reports none
     problem: str | None = None  # why the reply is unusable, worded for the model to mend it
     protocol: Literal["native", "react"] = "native"
-
-
-class Price(Value, frozen=True):
-    """USD per million tokens."""
-
-    input: float
-    output: float
-
-
-class ModelSettings(Value, frozen=True):
-    """All that is needed to find a model again. It is journalled, so it holds no key."""
-
-    spec: str
-    base_url: str | None = None
-    protocol: Literal["auto", "native", "react"] = "auto"
-    context: int | None = None
-    price: Price | None = None
-    temperature: float | None = None
-    max_output: int | None = None
-    reasoning_effort: str | None = None
-    extra_body: Json | None = None
-    concurrency: int | None = None
-    judge_key: bool = False  # a judge on another server than the worker's has a key of its own

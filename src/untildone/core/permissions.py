@@ -1,11 +1,20 @@
 """What a run may touch, and what it must ask for."""
 
+import os
 from pathlib import PurePath
 
 from msgspec import structs
 
 from untildone.core.errors import FatalToolError
 from untildone.core.messages import Value
+
+# The lists of what commands and tools are allowed, each with its flag.
+GRANTED = {
+    "readable": "--allow-read",
+    "writable": "--allow-write",
+    "environment": "--allow-env",
+    "hosts": "--allow-host",
+}
 
 
 class Permissions(Value, frozen=True):
@@ -15,12 +24,29 @@ class Permissions(Value, frozen=True):
     ask: tuple[str, ...] = ()  # tools that need approval, besides those that say so themselves
     approve_all: bool = False  # never covers a call in doubt
     protect: tuple[str, ...] = ()  # globs, relative to the workspace
-    frozen: tuple[str, ...] = ()  # the run's own tool and agent files, and its journal
+    frozen: tuple[str, ...] = ()  # never to be changed: the run's own tool and agent files
     network: bool = False  # for commands
     readable: tuple[str, ...] = ()  # for commands, beyond the workspace and the toolchain
     writable: tuple[str, ...] = ()
     environment: tuple[str, ...] = ()  # names of variables that commands may see
     hosts: tuple[str, ...] = ()  # non-public hosts that the web tools may reach
+    private: tuple[str, ...] = ()  # not even to be read, such as the journal's files
+    marker: str | None = (
+        None  # a file that shows a cluster's machines that they share the workspace
+    )
+    origin: str | None = None  # the folder that the workspace is a copy of
+    shared: tuple[str, ...] = ()  # its folders that were not copied, relative to it
+
+    def upgraded(self) -> "Permissions":
+        """Format 1 kept the journal's files and the marker among the `frozen` paths."""
+        if not self.frozen:
+            return self
+        journals = [path.removesuffix("-wal") for path in self.frozen if path.endswith("-wal")]
+        markers = (p for p in self.frozen if PurePath(p).parent.name == ".untildone")
+        private = _union(
+            self.private, tuple(file for each in journals for file in journal_files(each))
+        )
+        return structs.replace(self, private=private, marker=self.marker or next(markers, None))
 
     def tightened(self, other: "Permissions") -> "Permissions":
         """These, with what `other` asks about and holds unchanged as well."""
@@ -29,6 +55,16 @@ class Permissions(Value, frozen=True):
             ask=_union(self.ask, other.ask),
             protect=_union(self.protect, other.protect),
             frozen=_union(self.frozen, other.frozen),
+            private=_union(self.private, other.private),
+        )
+
+    def widened(self, other: "Permissions") -> "Permissions":
+        """These, with all that `other` allows as well."""
+        return structs.replace(
+            self,
+            approve_all=self.approve_all or other.approve_all,
+            network=self.network or other.network,
+            **{name: _union(getattr(self, name), getattr(other, name)) for name in GRANTED},
         )
 
     def within(self, parent: "Permissions") -> "Permissions":
@@ -50,7 +86,20 @@ class Permissions(Value, frozen=True):
             writable=tuple(p for p in self.writable if _inside(p, parent.writable)),
             environment=tuple(name for name in self.environment if name in parent.environment),
             hosts=tuple(host for host in self.hosts if host in parent.hosts),
+            private=_union(self.private, parent.private),
+            marker=parent.marker,
+            origin=parent.origin,
+            shared=parent.shared,
         )
+
+
+def journal_files(journal: str | os.PathLike[str] | None) -> tuple[str, ...]:
+    """A SQLite journal and the files beside it."""
+    if not journal or journal == ":memory:" or "://" in os.fspath(journal):
+        return ()
+    file = os.path.realpath(journal)
+    beside = (file + end for end in ("-wal", "-shm", "-journal"))
+    return file, *beside, str(PurePath(file).with_suffix(".locks"))
 
 
 def _union(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:

@@ -1,20 +1,17 @@
-"""The seams of the product. The loop knows these, and none of their implementations."""
+"""Models, workspaces, journals and dispatchers, as the loop knows them."""
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, runtime_checkable
+from typing import Literal, Protocol, TypeAlias
 
 from untildone.core.budget import Usage
-from untildone.core.events import CheckResult, CheckSpec, Event, Live, Outcome, RunStarted
+from untildone.core.events import Event, Live, Outcome, RunStarted
 from untildone.core.feed import Feed
 from untildone.core.ledger import Admission, RunSummary
-from untildone.core.messages import Json, ModelSettings, Reply, Request, Value
-
-if TYPE_CHECKING:
-    from untildone.core.attempt import Attempt
-    from untildone.core.run import Run
-    from untildone.core.tool import Tool
+from untildone.core.messages import Reply, Request, Value
+from untildone.core.permissions import Permissions
+from untildone.core.settings import ModelSettings
 
 Emit: TypeAlias = Callable[[Live], None]
 
@@ -32,17 +29,6 @@ class Model(Protocol):
 
     def cost(self, usage: Usage) -> float | None:
         """The price of one request in USD, or None when it is not known."""
-
-
-@runtime_checkable
-class Check(Protocol):
-    @property
-    def spec(self) -> CheckSpec: ...
-
-    @property
-    def by(self) -> Literal["program", "model"]: ...
-
-    async def check(self, attempt: "Attempt") -> CheckResult: ...
 
 
 class FileChange(Value, frozen=True):
@@ -67,26 +53,14 @@ class Workspace(Protocol):
         A workspace that is too large raises if this is `required`, and otherwise gets a caution.
         """
 
+    def scratch_copy(self) -> AbstractAsyncContextManager[Permissions]:
+        """A copy that is thrown away afterwards, as the permissions for commands in it."""
+
     async def restore_protected(self) -> Sequence[str]:
         """Put protected files back as they were, and name those that had been changed."""
 
     async def cautions(self) -> Sequence[str]:
         """What the outcome should mention, such as a new file that steers a test runner."""
-
-
-class ToolSet(Protocol):
-    """Tools that need a workspace, a process or a connection while a run advances."""
-
-    @property
-    def recipe(self) -> Json:
-        """What `untildone.tools.revive` needs to make it again. It holds no key."""
-
-    @property
-    def needs_workspace(self) -> bool: ...
-
-    def open(
-        self, run: "Run", workspace: Workspace | None
-    ) -> AbstractAsyncContextManager[Sequence["Tool"]]: ...
 
 
 class Journal(Protocol):

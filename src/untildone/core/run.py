@@ -10,7 +10,7 @@ from msgspec import structs
 
 from untildone.core import events as ev
 from untildone.core.codec import cleaned
-from untildone.core.ending import Ending, Halt, Parked
+from untildone.core.ending import Ending, Halt, Suspended
 from untildone.core.protocols import Journal
 from untildone.core.state import RunState
 
@@ -20,6 +20,16 @@ _E = TypeVar("_E", bound=ev.Event)
 Program: TypeAlias = Callable[["Run"], Awaitable[Ending]]
 # Called with each event that a run in this process records, and the state that it led to.
 taps: list[Callable[[ev.Event, RunState], None]] = []
+
+
+class Worker(Protocol):
+    """Whatever does the work: our own tool loop, a created agent, or another program."""
+
+    async def step(self, run: "Run") -> None:
+        """Take the next step and record it. A reply without calls is the answer."""
+
+    async def pause(self) -> None:
+        """Leave no process running, since the checks are next."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +49,7 @@ class Run:
         self.id = state.run
         self.state = state
         self.journal = journal
-        self.leaving = False  # set by a worker that is handing the run to another
+        self.leaving = False  # set by a cluster node that is handing the run to another
         self._epoch = epoch
         self._host = host
         self._writing = asyncio.Lock()
@@ -63,9 +73,9 @@ class Run:
                     tap(event, self.state)
 
     def between_steps(self) -> None:
-        """Nothing is in flight here, so this is where a worker gives the run up."""
+        """Nothing is in flight here, so this is where a cluster node gives the run up."""
         if self.leaving:
-            raise Parked
+            raise Suspended
 
     def emit(self, event: ev.Live) -> None:
         """Tell the listeners, and store nothing. Any thread may call this."""
@@ -79,13 +89,13 @@ class Run:
         return self.state.notes[topic][key]
 
     def ask(self, key: str, question: str) -> str:
-        """A person's reply. Until there is one, this brings the run to rest."""
+        """A person's reply. Until there is one, this ends the run as waiting."""
         if answered := self.state.answers.get(key):
             return answered.text
         raise Halt(Ending.waiting_for(ev.Pending(key, "question", question=question)))
 
     def decision(self, pending: ev.Pending) -> ev.Decided:
-        """A person's decision. Until there is one, this brings the run to rest."""
+        """A person's decision. Until there is one, this ends the run as waiting."""
         if decided := self.state.decisions.get(pending.id):
             return decided
         raise Halt(Ending.waiting_for(pending))
@@ -94,7 +104,7 @@ class Run:
         """The outcome of a child run. The same key always means the same child.
 
         This halts when a limit of ours stopped the child, or, with `surface`, when the child
-        needs a person. It raises `Parked` while the child advances on another machine. After a
+        needs a person. It raises `Suspended` while the child advances on another machine. After a
         resume, a child that failed or stopped is tried again; `once` makes its result final.
         """
         return await self._host.child(self, key, job, surface=surface)

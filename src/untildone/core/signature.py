@@ -4,8 +4,8 @@ import inspect
 import re
 from collections.abc import Callable, Iterable
 from functools import partial
-from types import SimpleNamespace
-from typing import Annotated, Any, get_type_hints
+from types import SimpleNamespace, UnionType
+from typing import Annotated, Any, ForwardRef, Union, get_args, get_origin, get_type_hints
 
 import docstring_parser
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
@@ -118,9 +118,21 @@ def parameter_of_type(function: Callable[..., Any], kind: type) -> str | None:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:  # some built-ins have no signature
         return None
-    # By name, which also finds a postponed annotation and `kind | None`.
-    named = re.compile(rf"\b{kind.__name__}\b")
-    return next((p.name for p in parameters if named.search(str(p.annotation))), None)
+    inner = function.func if type(function) is partial else function
+
+    def is_kind(annotation: Any) -> bool:
+        try:
+            annotation = _resolved(annotation, inner)
+        except (NameError, AttributeError, TypeError, SyntaxError):  # only a type checker knows it
+            return bool(re.fullmatch(rf"(\w+\.)*{kind.__name__}(\[.*\])?( \| None)?", annotation))
+        if isinstance(annotation, ForwardRef):
+            return is_kind(annotation.__forward_arg__)
+        origin, arguments = get_origin(annotation), get_args(annotation)
+        if origin in (Annotated, Union, UnionType):
+            return any(map(is_kind, arguments[:1] if origin is Annotated else arguments))
+        return (origin or annotation) is kind
+
+    return next((p.name for p in parameters if is_kind(p.annotation)), None)
 
 
 def faults_of(error: ValidationError) -> list[str]:

@@ -2,12 +2,17 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
+
+import msgspec
 
 from untildone.core import events as ev
 from untildone.core.budget import Usage
 from untildone.core.conversation import Conversation
+from untildone.core.errors import SetupError
 from untildone.core.messages import Reply
+
+_S = TypeVar("_S")
 
 
 class RunState:
@@ -17,16 +22,17 @@ class RunState:
         self.started = started
         self.run = started.run
         self.root = started.lineage[0] if started.lineage else started.run
-        self.recipe = started.recipe
+        self._recipe = started.recipe
+        self._specs: dict[type, Any] = {}
         self.budget = started.budget
-        self.permissions = started.permissions
+        self.permissions = started.permissions.upgraded()
         self._ancestors_deadline = started.deadline
         self.seq = 0
         self.usage = Usage()  # its own; the journal's summary adds the children's
         self.seconds = 0.0  # spent working, not waiting for a person
         self.latest_at = started.at
-        self.outcome: ev.Outcome | None = None  # set while the run is at rest
-        self.last_rest = 0  # the seq of the latest outcome
+        self.outcome: ev.Outcome | None = None  # set while the run is not working
+        self.last_outcome = 0  # the seq of the latest outcome
         self.conversation = Conversation()
         self.in_flight: dict[str, ev.ToolStarted] = {}
         self.finished: dict[str, ev.ToolFinished] = {}
@@ -37,7 +43,7 @@ class RunState:
         self.consulted: dict[str, Reply] = {}
         self.notes: dict[str, dict[str, Any]] = {}  # by topic, then key
         self.children: dict[str, str] = {}  # run ids by key
-        self.awaited: set[str] = set()  # children started since the run last rested
+        self.awaited: set[str] = set()  # children started since the latest outcome
         self._decisions_used: Counter[str] = Counter()
         for event in events:
             self.apply(event)
@@ -48,6 +54,17 @@ class RunState:
         limit = self.budget.seconds
         own = None if limit is None else self.latest_at + limit - self.seconds
         return min(filter(None, (own, self._ancestors_deadline)), default=None)
+
+    def spec(self, kind: type[_S]) -> _S:
+        """What the run is made of. Each kind of run has its own type for that."""
+        if kind not in self._specs:
+            try:
+                self._specs[kind] = msgspec.convert(self._recipe, kind)
+            except msgspec.ValidationError:
+                raise SetupError(
+                    f"Run {self.run} is of the kind {self.started.kind}, which does not fit here."
+                ) from None
+        return cast(_S, self._specs[kind])
 
     def pending_id(self, call: str) -> str:
         """The id for the next decision on a call. A used one never comes round again."""
@@ -93,11 +110,11 @@ class RunState:
                 self.awaited.add(event.child)
             case ev.Resumed():
                 self.budget = event.budget or self.budget
-                self.recipe = event.recipe or self.recipe
-                self.permissions = event.permissions or self.permissions
+                self._recipe, self._specs = event.recipe or self._recipe, {}
+                self.permissions = (event.permissions or self.permissions).upgraded()
                 self._ancestors_deadline = event.deadline
                 self.awaited.clear()
             case ev.Outcome():
-                self.outcome, self.last_rest = event, event.seq
+                self.outcome, self.last_outcome = event, event.seq
                 self.shown.update(pending.id for pending in event.pending)
                 self.awaited.clear()

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 import msgspec
 
@@ -20,13 +21,12 @@ def estimate_tokens(text: str) -> int:
 
 
 def message_tokens(message: Message) -> int:
-    if isinstance(message, ToolMessage):
-        tokens = estimate_tokens(message.text) + _TOKENS_PER_IMAGE * len(message.images)
-    elif isinstance(message, AssistantMessage):
+    if isinstance(message, AssistantMessage):
         calls = "".join(f"{c.name}{c.malformed or c.arguments}" for c in message.calls)
         tokens = estimate_tokens(message.thought + message.text + calls)
     else:
-        tokens = estimate_tokens(message.content)
+        parts = message.parts
+        tokens = sum(estimate_tokens(p) if isinstance(p, str) else _TOKENS_PER_IMAGE for p in parts)
     return tokens + _TOKENS_PER_MESSAGE
 
 
@@ -44,6 +44,11 @@ def as_text(message: Message) -> str:
 
 def as_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
+
+
+def as_data(value: object) -> Any:
+    """The value as the journal would give it back: only dicts, lists and scalars."""
+    return msgspec.json.decode(msgspec.json.encode(value))
 
 
 def cut(text: str, limit: int) -> str:

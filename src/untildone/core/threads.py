@@ -1,4 +1,4 @@
-"""Calling users' functions, sync or async, without letting them hold up anything else."""
+"""Blocking work on threads: users' functions, and disk work that must not be left half done."""
 
 import asyncio
 import concurrent.futures
@@ -6,7 +6,7 @@ import contextvars
 import inspect
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 
 def is_async(function: Callable[..., Any]) -> bool:
@@ -40,3 +40,34 @@ async def in_thread(function: Callable[[], Any]) -> Any:
 
     threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
     return await asyncio.wrap_future(future)
+
+
+_T = TypeVar("_T")
+# A process that was told to end must do so soon. The next one finishes what is left.
+_GRACE_SECONDS = 1.5
+
+
+async def finished(work: Callable[[], _T], unwanted: Callable[[_T], object] | None = None) -> _T:
+    """Do `work` on a thread. If we are cancelled meanwhile, its result goes to `unwanted`."""
+    results: list[_T] = []
+    over = threading.Event()
+
+    def do() -> None:
+        try:
+            results.append(work())
+        finally:
+            over.set()
+
+    def tidy() -> None:
+        over.wait()
+        if results and unwanted:
+            unwanted(results[0])
+
+    try:
+        await in_thread(do)
+    except asyncio.CancelledError:
+        tidying = asyncio.ensure_future(in_thread(tidy))
+        tidying.add_done_callback(lambda late: late.cancelled() or late.exception())
+        await asyncio.wait([tidying], timeout=_GRACE_SECONDS)
+        raise
+    return results[0]

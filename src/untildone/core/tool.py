@@ -1,19 +1,20 @@
 """A function that a model may call."""
 
 import inspect
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from types import MethodType
-from typing import TYPE_CHECKING, Any, TypeAlias, overload
+from typing import Any, Protocol, TypeAlias, overload, runtime_checkable
 
 from untildone.core.errors import SetupError
-from untildone.core.messages import Json, ToolSpec
-
-if TYPE_CHECKING:
-    from untildone.core.run import Run
+from untildone.core.messages import Json, ToolSpec, Value
+from untildone.core.protocols import Model, Workspace
+from untildone.core.run import Run
 
 Ask: TypeAlias = bool | Callable[..., bool]
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
@@ -28,7 +29,25 @@ class ToolContext:
     idempotency_key: str  # the same whenever this call is run again
     workspace: Path | None
     longest: int  # how many characters of its result the model will be given
-    _run: "Run" = field(repr=False)
+    _run: Run = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """The code and tools that an agent can start in this process, its children's included."""
+
+    files: tuple[str, ...] = ()  # their code runs here, so no worker may change them
+    tools: frozenset[str] | None = frozenset()  # None when a tool set has yet to name its own
+
+    def __or__(self, other: "Inventory") -> "Inventory":
+        tools = None if self.tools is None or other.tools is None else self.tools | other.tools
+        return Inventory(tuple(dict.fromkeys(self.files + other.files)), tools)
+
+
+class Delegate(Protocol):
+    """The agent or workflow that a tool runs as a child."""
+
+    def _inventory(self) -> Inventory: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +74,7 @@ class Tool:
     exclusive: bool = False
     preview: Callable[[Json], str] | None = None
     _validate: Callable[[Json], Json] | None = field(default=None, repr=False)
+    _delegate: Delegate | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not _NAME.fullmatch(self.name):
@@ -106,6 +126,61 @@ class Tool:
             return bool(self.ask(_Arguments(arguments, names)))
         except Exception:
             return True  # a broken predicate must not wave a call through
+
+
+class ToolSetSpec(Value, frozen=True):
+    """Where tools come from, as the journal keeps it. It holds no key."""
+
+    function: str | None = None  # the name of a single tool, which only its program has
+    set: str | None = None  # the name of a built-in set
+    file: str | None = None  # a Python file or an MCP config
+    hash: str = ""
+    mcp: tuple[str, ...] | None = None  # the names of that config's servers
+    sources: dict[str, str] = {}  # those servers' own scripts, with their hashes
+
+    @property
+    def name(self) -> str:
+        return self.set or self.function or Path(self.file or "MCP").name
+
+
+@dataclass(frozen=True)
+class ToolSetContext:
+    """What a tool set is opened with."""
+
+    run: Run
+    workspace: Workspace | None
+    model: Model
+    beside: Sequence[ToolSetSpec] = ()  # all of the agent's tools
+    on_pause: list[Callable[[], Awaitable[None]]] = field(default_factory=list)  # see `Worker`
+
+
+@runtime_checkable
+class ToolSet(Protocol):
+    """Tools that need a workspace, a process or a connection while a run advances."""
+
+    @property
+    def spec(self) -> ToolSetSpec: ...
+
+    @property
+    def needs_workspace(self) -> bool: ...
+
+    def open(self, context: ToolSetContext) -> AbstractAsyncContextManager[Sequence[Tool]]: ...
+
+
+def inventory_of(code: Iterable[Any]) -> Inventory:
+    """Of tools and functions."""
+    whole = Inventory()
+    for each in code:
+        if isinstance(each, Tool) and each._delegate:
+            whole |= each._delegate._inventory()
+            continue
+        function = each.function if isinstance(each, Tool) else each
+        while isinstance(function, partial):
+            function = function.func
+        layers = (function, inspect.unwrap(function), type(function).__call__)
+        codes = filter(None, (getattr(layer, "__code__", None) for layer in layers))
+        whole |= Inventory(tuple(os.path.realpath(each.co_filename) for each in codes))
+    return whole
 
 
 class _Arguments(dict[str, Any]):

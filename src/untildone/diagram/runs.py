@@ -1,6 +1,6 @@
 """The graph that a run moves through, and where it is now."""
 
-import msgspec
+from msgspec import Struct
 
 from untildone.core.state import RunState
 from untildone.diagram.graph import END, START, Edge, Graph
@@ -20,18 +20,22 @@ def agent_graph(*, tools: bool = True, checks: bool = True) -> Graph:
     return Graph((*nodes, END), tuple(edges))
 
 
+class _Drawn(Struct):
+    """All that a drawing needs of a run's spec, whatever its kind."""
+
+    graph: Graph | None = None
+    tools: list[object] = []
+
+
 def graph_of(state: RunState) -> Graph:
-    if "graph" in state.recipe:
-        return msgspec.convert(state.recipe["graph"], Graph)
-    return agent_graph(
-        tools=bool(state.recipe.get("tools")), checks=bool(state.conversation.checks)
-    )
+    spec = state.spec(_Drawn)
+    return spec.graph or agent_graph(tools=bool(spec.tools), checks=bool(state.conversation.checks))
 
 
 def current_nodes(state: RunState) -> set[str]:
     if state.outcome and state.outcome.status in ("passed", "answered"):
         return {END}
-    if "graph" in state.recipe:
+    if state.spec(_Drawn).graph:
         rounds = list(state.notes.get("node", {}).values())
         return set(rounds[-1]) if rounds else {START}
     talk = state.conversation

@@ -16,7 +16,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from untildone.core.errors import SetupError, UntildoneError
 from untildone.core.events import Outcome, RunStarted
 from untildone.core.protocols import Journal
-from untildone.dispatch import marks
+from untildone.dispatch import markers
 from untildone.dispatch.temporal_client import Temporal, TemporalError
 from untildone.journal.postgres import PostgresJournal
 
@@ -49,7 +49,7 @@ class TemporalDispatcher:
     def prepare(self, started: RunStarted) -> RunStarted:
         if started.lineage and "." in started.kind:  # its world or eval has seen to its folder
             return started
-        return structs.replace(started, permissions=marks.marked(started.permissions, self._mark))
+        return structs.replace(started, permissions=markers.marked(started.permissions, self._mark))
 
     async def dispatch(
         self, started: RunStarted, advance: Callable[[], Awaitable[Outcome | None]]

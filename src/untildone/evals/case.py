@@ -8,19 +8,39 @@ from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
 import msgspec
 
-from untildone.checks import Command, Until, as_checks, revive_checks
+from untildone.checks import Command, Until, as_checks, restore_checks
+from untildone.core.checks import Check
 from untildone.core.errors import SetupError
 from untildone.core.events import CheckSpec
-from untildone.core.messages import Json
-from untildone.core.protocols import Check
+from untildone.core.messages import Value
+from untildone.core.text import as_data
 from untildone.evals import words
 from untildone.evals.calls import Call, Mock, read_calls
-from untildone.runtime.amending import require_text
+from untildone.runtime.runtime import require_text
 
 Match: TypeAlias = Literal["words", "exact", "numeric", "regex"]
 Texts: TypeAlias = str | float | Iterable[str | float]
 Calls: TypeAlias = str | Mapping[str, Any] | Iterable[str | Mapping[str, Any]]
 _T = TypeVar("_T")
+
+
+class CaseSpec(Value, frozen=True):
+    """A case as the journal keeps it."""
+
+    task: str
+    name: str = ""
+    place: str = ""
+    expect: tuple[str, ...] = ()
+    match: Match = "words"
+    tolerance: float = 0
+    calls: tuple[Call, ...] = ()
+    ordered: bool = False
+    forbidden: tuple[Call, ...] = ()
+    until: tuple[CheckSpec, ...] = ()
+    files: dict[str, str] = {}
+    protect: tuple[str, ...] = ()
+    mocks: tuple[Mock, ...] = ()
+    single_turn: bool = False
 
 
 class Case:
@@ -85,21 +105,15 @@ class Case:
         return bool(self.expect or self.calls or self.forbidden or self.until)
 
     @property
-    def recipe(self) -> Json:
-        """The case as JSON data, for the journal."""
+    def spec(self) -> CaseSpec:
         fields = {**vars(self), "until": [check.spec for check in self.until]}
-        return dict(
-            msgspec.json.decode(msgspec.json.encode({k: v for k, v in fields.items() if v}))
-        )
+        return msgspec.convert(as_data(fields), CaseSpec, strict=False)
 
     @classmethod
-    def from_recipe(cls, recipe: Json, known: Sequence[Check] = ()) -> "Case":
+    def restore(cls, spec: CaseSpec, known: Sequence[Check] = ()) -> "Case":
         """Checks that are Python code are looked for among the `known` ones."""
-        specs = msgspec.convert(recipe.get("until", []), list[CheckSpec])
-        fields = {**recipe, "until": revive_checks(specs, known)}
-        place = fields.pop("place", "")
-        case = cls(**fields)
-        case.place = place
+        case = cls(spec.task)
+        vars(case).update(msgspec.structs.asdict(spec), until=restore_checks(spec.until, known))
         return case
 
     def _require_comparable(self) -> None:

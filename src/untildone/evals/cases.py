@@ -47,8 +47,6 @@ def read_cases(path: str | os.PathLike[str]) -> list[Case]:
 
 
 def _records(file: Path) -> Records:
-    from bs4.dammit import UnicodeDammit
-
     try:
         with file.open("rb") as opened:
             data = opened.read(LARGEST_FILE + 1)
@@ -63,7 +61,13 @@ def _records(file: Path) -> Records:
         return tables.xlsx_records(data)
     if suffix not in _TEXT_FORMATS:
         raise SetupError("Its name does not tell its format. Use .jsonl, .yaml, .csv or .xlsx.")
-    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadLine(
+            line, 'It is not UTF-8. Save the file again, as UTF-8 ("CSV UTF-8" in Excel).'
+        ) from None
     if "\0" in text:
         raise SetupError(f"It is not {suffix} text. Save it again, as UTF-8.")
     return _TEXT_FORMATS[suffix](text.replace("\r\n", "\n").replace("\r", "\n"))

@@ -1,7 +1,6 @@
 """An eval's results, as plain data."""
 
-from collections.abc import Mapping
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import msgspec
 from msgspec import Struct
@@ -10,6 +9,8 @@ from untildone.core.budget import Usage
 from untildone.core.events import CheckResult, Outcome, Status
 from untildone.core.state import RunState
 from untildone.core.text import cut
+from untildone.evals.case import CaseSpec
+from untildone.evals.spec import EvalSpec
 from untildone.evals.statistics import chance_of_all, wilson
 
 Verdict: TypeAlias = Literal["passed", "failed", "error"]
@@ -19,6 +20,7 @@ _LONGEST_ANSWER = 2_000  # the trial's own run has the whole
 _FAILURES_LISTED = 20
 _STOPPED = {
     "approval": "Nobody is there to give it. Pass --yes, or mock the tool.",
+    "review": "Nobody is there to accept it.",
     "question": "The agent asked this, and nobody is there to answer.",
 }
 
@@ -40,7 +42,6 @@ class Trial(Struct, frozen=True):
     def of(cls, outcome: Outcome, case: int, repeat: int) -> "Trial":
         verdicts: dict[Status, Verdict] = {"passed": "passed", "failed": "error"}
         # How to resume is no advice here: a trial that reached a limit of its own is over.
-        detail = outcome.detail.partition(" Resume with ")[0]
         return cls(
             outcome.run,
             case,
@@ -48,7 +49,7 @@ class Trial(Struct, frozen=True):
             verdicts.get(outcome.status, "failed"),
             outcome.answer and cut(outcome.answer, _LONGEST_ANSWER),
             outcome.checks,
-            f"{detail} {_STOPPED.get(outcome.reason or '', '')}".strip(),
+            f"{outcome.cause} {_STOPPED.get(outcome.reason or '', '')}".strip(),
             outcome.usage,
             outcome.seconds,
         )
@@ -126,22 +127,24 @@ class Results(Struct, frozen=True):
 
     @classmethod
     def of(cls, state: RunState, usage: Usage) -> "Results":
-        repeats, trials = state.recipe["repeats"], ended_trials(state)
+        spec, trials = state.spec(EvalSpec), ended_trials(state)
+        repeats = spec.repeats
 
-        def case_result(number: int, case: Mapping[str, Any]) -> CaseResult:
+        def case_result(number: int, case: CaseSpec) -> CaseResult:
             ended = filter(None, (trials.get((number, repeat)) for repeat in range(1, repeats + 1)))
-            name, place = case.get("name", ""), case.get("place", f"case {number}")
-            return CaseResult(name, case["task"], place, repeats, tuple(ended))
+            return CaseResult(
+                case.name, case.task, case.place or f"case {number}", repeats, tuple(ended)
+            )
 
         return cls(
             state.run,
             state.started.task,
-            state.recipe["agent"]["model"]["spec"],
+            spec.agent.model.spec,
             state.outcome.status if state.outcome else "running",
             state.outcome.detail if state.outcome else "",
             repeats,
-            state.recipe["min_pass"],
-            tuple(case_result(*each) for each in enumerate(state.recipe["cases"], 1)),
+            spec.min_pass,
+            tuple(case_result(*each) for each in enumerate(spec.cases, 1)),
             usage,
             round(state.seconds, 3),
         )

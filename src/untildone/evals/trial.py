@@ -1,26 +1,27 @@
 """One try at a case: the agent works in a folder of its own, and only then is it graded."""
 
 import asyncio
-from collections.abc import Sequence
+import contextlib
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from msgspec import convert, structs, to_builtins
 
-from untildone.blueprint import Blueprint
-from untildone.core.attempt import Attempt
+from untildone.agents.live import LiveAgent
 from untildone.core.budget import Budget
+from untildone.core.checks import Check
 from untildone.core.ending import Ending, Halt
 from untildone.core.events import CheckResult, Noted
-from untildone.core.messages import Json
 from untildone.core.permissions import Permissions
-from untildone.core.protocols import Check
 from untildone.core.run import Job, Run
+from untildone.core.text import as_data
 from untildone.evals import folders
 from untildone.evals.case import Case
-from untildone.evals.mocking import MockedTools
-from untildone.evals.scoring import grade
-from untildone.loop.checking import PROTECTED
+from untildone.evals.grades import grade
+from untildone.evals.mocks import MockedTools
+from untildone.evals.spec import SubjectSpec, TrialSpec
+from untildone.loop.checks import Checks
 
 KIND = "eval.trial"
 FOLDER_LOST = (
@@ -33,21 +34,18 @@ FOLDER_LOST = (
 class Subject:
     """What all the trials of an eval share."""
 
-    blueprint: Blueprint
+    agent: LiveAgent
     until: Sequence[Check] = ()  # grade every case
     template: str | None = None  # the folder that each workspace starts as a copy of
     left_out: Sequence[str] = ()  # of that copy, since they hold the expected answers
 
     @property
-    def recipe(self) -> Json:
-        return {
-            "agent": self.blueprint.recipe,
-            "checks": _specs(self.blueprint.checks),
-            "budget": to_builtins(self.blueprint.budget),
-            "until": _specs(self.until),
-            "template": self.template,
-            "left_out": list(self.left_out),
-        }
+    def spec(self) -> SubjectSpec:
+        checks, until = (tuple(c.spec for c in each) for each in (self.agent.checks, self.until))
+        agent = self.agent
+        return SubjectSpec(
+            agent.spec, checks, agent.budget, until, self.template, tuple(self.left_out)
+        )
 
     def job(self, case: Case, permissions: Permissions, folder: Path) -> Job:
         mocked = {mock.name for mock in case.mocks}
@@ -62,7 +60,7 @@ class Subject:
         started = structs.replace(
             started,
             kind=KIND,
-            recipe={**self.recipe, "case": case.recipe},
+            recipe=as_data(TrialSpec(**structs.asdict(self.spec), case=case.spec)),
             permissions=structs.replace(started.permissions, workspace=str(folder)),
         )
         return Job(started, lambda run: self.try_case(case, run))
@@ -84,6 +82,8 @@ class Subject:
         return convert(run.state.notes["ending"]["graded"], Ending)
 
     async def _tried(self, case: Case, run: Run) -> Ending:
+        async with self._graders(case, run) as graders:
+            await graders.prepare(run, secretly=True)
         agent = self._agent(case)
         agent = replace(agent, tools=(MockedTools(agent.tools, case),))
         work = agent.permitting(workspace=run.state.permissions.workspace).job(case.task).program
@@ -102,11 +102,11 @@ class Subject:
         passed = all(result.passed for result in results)
         return Ending("passed" if passed else "unmet", checks=tuple(results))
 
-    def _agent(self, case: Case) -> Blueprint:
+    def _agent(self, case: Case) -> LiveAgent:
         if not case.single_turn:
-            return self.blueprint
-        budget = self.blueprint.budget.updated(Budget(steps=1))
-        return replace(self.blueprint, checks=(), budget=budget)
+            return self.agent
+        budget = self.agent.budget.updated(Budget(steps=1))
+        return replace(self.agent, checks=(), budget=budget)
 
     async def _is_laid_out(self, folder: Path, case: Case, run: Run) -> bool:
         if "folder" in run.state.notes and folder.is_dir():
@@ -117,31 +117,20 @@ class Subject:
         await run.record(Noted("folder", "ready", True))
         return True
 
-    async def _graded(self, case: Case, run: Run) -> list[CheckResult]:
-        """The loop has ended, and never knew of these checks, so nothing of them can go back."""
+    @contextlib.asynccontextmanager
+    async def _graders(self, case: Case, run: Run) -> AsyncIterator[Checks]:
+        """The loop never knows of these checks, so nothing of them can reach the agent."""
         from untildone.workspace import open_workspace
 
-        talk, output = run.state.conversation, self.blueprint.output
-        own = talk.attempts[-1].checks if talk.attempts else ()
         async with open_workspace(run) as workspace:
-            await workspace.restore_protected()
-            attempt = Attempt(
-                task=case.task,
-                answer=talk.answer or "",
-                output=output.read(talk.answer) if output and talk.answer else None,
-                messages=tuple(talk.history),
-                files=await workspace.changes(),
-                workspace=workspace.root,
-                _run=run,
-                _judge=self.blueprint.judge or self.blueprint.model,
-            )
-            results = [*own, *await grade(case, attempt, self.until)]
-            # A command runs the agent's code, which could have rewritten the tests meanwhile.
-            if changed := await workspace.restore_protected():
-                feedback = f"These were changed while the checks ran: {', '.join(changed)}"
-                results.append(CheckResult(PROTECTED, False, feedback=feedback))
-        return results
+            judge = self.agent.judge or self.agent.model
+            yield Checks((*case.until, *self.until), judge, workspace, self.agent.output)
 
-
-def _specs(checks: Sequence[Check]) -> list[Json]:
-    return [to_builtins(check.spec) for check in checks]
+    async def _graded(self, case: Case, run: Run) -> list[CheckResult]:
+        talk = run.state.conversation
+        async with self._graders(case, run) as graders:
+            assert graders.workspace is not None
+            await graders.workspace.restore_protected()
+            attempt = await graders.shown(run, talk.answer or "")
+            results = await grade(case, replace(attempt, number=1, earlier=()), self.until)
+        return [*(talk.attempts[-1].checks if talk.attempts else ()), *results]

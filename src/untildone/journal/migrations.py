@@ -26,6 +26,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
             PRIMARY KEY (against, id)) WITHOUT ROWID""",
         "CREATE INDEX holds_by_id ON holds (id)",
     ),
+    (),
 ]
 
 

@@ -32,6 +32,7 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "CREATE INDEX ON untildone_holds (against)",
         "CREATE INDEX ON untildone_holds (run)",
     ),
+    (),
 ]
 
 

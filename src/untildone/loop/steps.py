@@ -4,34 +4,29 @@ import math
 from typing import NamedTuple
 
 from untildone.core.ending import Ending
-from untildone.core.messages import ToolCall
 from untildone.core.state import RunState
 
 SAME_FAILURES = 3
 REPEATED_STEPS = 4
 
 
-class AskModel:
+class Work:
     pass
-
-
-class CallTools(NamedTuple):
-    calls: list[ToolCall]
 
 
 class CheckAnswer(NamedTuple):
     answer: str
 
 
-def next_step(state: RunState) -> AskModel | CallTools | CheckAnswer | Ending:
+def next_step(state: RunState) -> Work | CheckAnswer | Ending:
     talk = state.conversation
     if talk.fatal is not None:
         return Ending("failed", detail=talk.fatal)
     if talk.open_calls:
-        return CallTools(list(talk.open_calls.values()))
+        return Work()
     if talk.unchecked:
         return CheckAnswer(talk.answer or "") if talk.checks else Ending("answered")
-    return _after_verdict(state) or _going_nowhere(state) or AskModel()
+    return _after_verdict(state) or _going_nowhere(state) or Work()
 
 
 def _after_verdict(state: RunState) -> Ending | None:
@@ -40,26 +35,24 @@ def _after_verdict(state: RunState) -> Ending | None:
         return None
     if talk.verdict.passed:
         return Ending("passed")
-    if talk.question:
-        return Ending.waiting_for(talk.question)
+    if pending := talk.question or talk.review:
+        return Ending.waiting_for(pending)
     if len(talk.attempts) >= (state.budget.attempts or math.inf):
-        detail = "The attempts are used up. Resume with a hint or a higher --max-attempts."
-        return Ending("unmet", detail=detail)
+        advice = "Resume with a hint or a higher --max-attempts."
+        return Ending("unmet", detail="The attempts are used up.", advice=advice)
     if talk.same_failures >= SAME_FAILURES:
         detail = f"The same answer and files failed the same way {SAME_FAILURES} times."
-        return Ending("waiting", "stuck", f"{detail} Resume with a hint.")
+        return Ending("waiting", "stuck", detail, advice="Resume with a hint.")
     return None
 
 
 def _going_nowhere(state: RunState) -> Ending | None:
     talk = state.conversation
     if talk.errors >= (state.budget.errors or math.inf):
-        detail = (
-            f"{talk.errors} steps in a row gave only errors. Resume with a hint or a higher "
-            f"--max-errors. The last: {talk.last_error}"
-        )
-        return Ending("stopped", "errors", detail)
+        detail = f"{talk.errors} steps in a row gave only errors. The last: {talk.last_error}"
+        advice = "Resume with a hint or a higher --max-errors."
+        return Ending("stopped", "errors", detail, advice=advice)
     if talk.repeats >= REPEATED_STEPS:
         detail = "The worker keeps making the same calls with the same results."
-        return Ending("waiting", "stuck", f"{detail} Resume with a hint.")
+        return Ending("waiting", "stuck", detail, advice="Resume with a hint.")
     return None

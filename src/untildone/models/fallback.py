@@ -2,8 +2,9 @@
 
 from untildone.core.budget import Usage
 from untildone.core.events import Progress
-from untildone.core.messages import ModelSettings, Reply, Request
+from untildone.core.messages import Reply, Request
 from untildone.core.protocols import Emit, Model
+from untildone.core.settings import ModelSettings
 from untildone.models.faults import NoTools
 from untildone.models.wire import WireModel
 

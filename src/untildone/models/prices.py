@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from untildone.core.budget import Usage
-from untildone.core.messages import ModelSettings
+from untildone.core.settings import ModelSettings
 from untildone.models.providers import PROVIDERS, is_loopback, kind_of
 
 if TYPE_CHECKING:

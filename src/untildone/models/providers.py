@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from untildone.core import secrets
 from untildone.core.errors import SetupError
-from untildone.core.messages import ModelSettings
+from untildone.core.settings import ModelSettings
 from untildone.core.text import did_you_mean
 
 

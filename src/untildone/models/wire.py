@@ -16,8 +16,9 @@ from untildone.core import secrets
 from untildone.core.budget import Usage
 from untildone.core.errors import ContextOverflow, ModelError, SetupError
 from untildone.core.events import Progress, Voided
-from untildone.core.messages import AssistantMessage, Json, ModelSettings, Reply, Request
+from untildone.core.messages import AssistantMessage, Json, Reply, Request
 from untildone.core.protocols import Emit
+from untildone.core.settings import ModelSettings
 from untildone.models.draft import Draft
 from untildone.models.encoding import encode, merged, own
 from untildone.models.faults import Fault, NoTools

@@ -1,22 +1,24 @@
-"""The one function that advances a run, wherever the dispatcher calls it."""
+"""The one function that advances a run, and the child runs that it starts."""
 
 import asyncio
 import contextlib
 import logging
 import time
 
-from untildone.core import events as ev
-from untildone.core.ending import Ending, Halt, Parked
-from untildone.core.errors import JournalError, StaleOwner, UntildoneError
-from untildone.core.protocols import Dispatcher, Journal
-from untildone.core.run import Job, Program, Run
-from untildone.core.state import RunState
-from untildone.runtime.children import await_child
+from msgspec import structs
 
-INTERRUPTED = Ending("interrupted", detail="The run was interrupted. Resume it to go on.")
-OUT_OF_TIME = Ending(
-    "stopped", "time", "The limit on time is reached. Resume with a higher --max-time to go on."
-)
+from untildone.core import events as ev
+from untildone.core.codec import cleaned
+from untildone.core.ending import Ending, Halt, Suspended
+from untildone.core.errors import JournalError, StaleOwner, ToolError, UntildoneError
+from untildone.core.protocols import Dispatcher, Journal
+from untildone.core.run import Job, Program, Run, stamp
+from untildone.core.state import RunState
+from untildone.core.text import digest
+
+INTERRUPTED = Ending("interrupted", detail="The run was interrupted.", advice="Resume it to go on.")
+OUT_OF_TIME = Ending.at_limit("time")
+DEEPEST_TREE = 64
 _CANCEL_POLL_SECONDS = 0.3
 _log = logging.getLogger("untildone")
 
@@ -38,30 +40,30 @@ class Driver:
         return await await_child(self, parent, key, job, surface=surface)
 
     async def advance(self, run_id: str, program: Program) -> ev.Outcome | None:
-        """Take a run over and work until it rests. None means that it waits for a child.
+        """Take a run over and work until it has an outcome. None means that it waits for a child.
 
-        When this is cancelled, a local run is `interrupted`. On a worker it is left as it is,
-        for another to take over.
+        When this is cancelled, a local run is `interrupted`. In a cluster it is left as it is,
+        for another node to take over.
         """
         epoch = await self.journal.claim(run_id)
         run = Run(await self.state(run_id), self.journal, epoch, self)
         if run.state.outcome:
             return run.state.outcome
         if not self.dispatcher.local and await self.journal.cancelled([run.state.root]):
-            return await rest(run, INTERRUPTED)
+            return await end(run, INTERRUPTED)
         try:
             ending = await self._cancellable(run, program)
         except asyncio.CancelledError:
             if self.dispatcher.local:
-                await rest(run, INTERRUPTED)
+                await end(run, INTERRUPTED)
             raise
-        return await rest(run, ending) if ending else None
+        return await end(run, ending) if ending else None
 
     async def abandon(self, run_id: str, ending: Ending) -> ev.Outcome:
-        """Bring a run to rest over the head of an owner that does not respond."""
+        """End a run whose owner does not respond."""
         epoch = await self.journal.claim(run_id)
         run = Run(await self.state(run_id), self.journal, epoch, self)
-        return run.state.outcome or await rest(run, ending)
+        return run.state.outcome or await end(run, ending)
 
     async def _cancellable(self, run: Run, program: Program) -> Ending | None:
         """Like the program, but a request to cancel, from any process, is one more ending."""
@@ -72,7 +74,7 @@ class Driver:
             self._watchers[loop] = loop.create_task(self._watch_for_cancels())
         try:
             return await work
-        except Parked:
+        except Suspended:
             return None
         except asyncio.CancelledError:
             if (task := asyncio.current_task()) and task.cancelling():
@@ -119,8 +121,8 @@ async def _within_time(run: Run, program: Program) -> Ending:
         return Ending("failed", detail=f"{type(error).__name__}: {error}")
 
 
-async def rest(run: Run, ending: Ending) -> ev.Outcome:
-    """Record where the run has come to rest."""
+async def end(run: Run, ending: Ending) -> ev.Outcome:
+    """Record the run's outcome."""
     state, talk = run.state, run.state.conversation
     usage = (await run.journal.summary(run.id)).usage if state.children else state.usage
     attempt = talk.attempts[-1] if talk.attempts and not talk.unchecked else None
@@ -133,12 +135,96 @@ async def rest(run: Run, ending: Ending) -> ev.Outcome:
             talk.answer if ending.answer is None else ending.answer,
             ending.checks or (attempt.checks if attempt else ()),
             usage,
-            ending.detail,
+            ending.explanation,
             ending.pending or state.in_doubt(),
             tuple(dict.fromkeys([*notes, *ending.notes])),
             round(state.seconds + working, 3),
             ending.output,
+            ending.advice,
         )
     )
     assert state.outcome is not None
     return state.outcome
+
+
+async def await_child(
+    driver: Driver, parent: Run, key: str, job: Job, *, surface: bool
+) -> ev.Outcome:
+    child = digest(parent.id, key)
+    started = driver.dispatcher.prepare(_first_event(parent, child, job))
+    retry = child not in parent.state.awaited
+    if retry:
+        await parent.record(ev.ChildStarted(child, key))
+    outcome = None
+    if not await driver.journal.create(started):
+        outcome = await _updated(driver, parent, child, retry=retry)
+    while outcome is None:
+        outcome = await driver.dispatch(started, job.program)
+        if outcome is None:
+            raise Suspended
+        if outcome.status == "waiting":
+            outcome = await _updated(driver, parent, child, retry=False)
+
+    if outcome.status == "interrupted":
+        raise Halt(INTERRUPTED)
+    if outcome.status == "stopped":
+        await _halt_if_the_limit_is_ours(parent, outcome)
+    if outcome.pending and surface:  # even a child that ran out of time may leave a call in doubt
+        surfaced = (structs.replace(p, id=_id_in_parent(child, p)) for p in outcome.pending)
+        raise Halt(Ending.waiting_for(*surfaced))
+    return outcome
+
+
+def _first_event(parent: Run, child: str, job: Job) -> ev.RunStarted:
+    lineage = (*parent.state.started.lineage, parent.id)
+    if len(lineage) > DEEPEST_TREE:
+        raise ToolError(f"Runs cannot be nested more than {DEEPEST_TREE} deep.")
+    budget = job.started.budget.within(parent.state.budget)
+    started = structs.replace(
+        job.started, lineage=lineage, budget=budget, deadline=parent.state.deadline
+    )
+    return cleaned(stamp(started, child, 1))
+
+
+def _id_in_parent(child: str, pending: ev.Pending) -> str:
+    return f"{child[:8]}/{pending.id}"
+
+
+async def _updated(driver: Driver, parent: Run, child: str, *, retry: bool) -> ev.Outcome | None:
+    """Pass down what has happened at the root. The child's outcome, if that changes nothing."""
+    state = await driver.state(child)
+    settled = _settled(parent.state, state)
+    unfinished = state.outcome and state.outcome.status in ("interrupted", "stopped", "failed")
+    # Only a local child can have been left running by a process that is gone.
+    crashed = state.outcome is None and driver.dispatcher.local
+    if settled or crashed or (retry and unfinished):
+        resumed = ev.Resumed(deadline=parent.state.deadline)
+        await Run(state, driver.journal, None, driver).record(resumed, *settled)
+    return state.outcome
+
+
+def _settled(parent: RunState, child: RunState) -> list[ev.Event]:
+    settled: list[ev.Event] = []
+    for pending in child.outcome.pending if child.outcome else ():
+        above = _id_in_parent(child.run, pending)
+        if given := parent.decisions.get(above) or parent.answers.get(above):
+            settled.append(structs.replace(given, pending=pending.id))
+        elif pending.reason == "approval" and (
+            pending.tool in parent.always_allowed or parent.permissions.approve_all
+        ):
+            settled.append(ev.Decided(pending.id, True, pending.tool))
+    return settled
+
+
+async def _halt_if_the_limit_is_ours(parent: Run, outcome: ev.Outcome) -> None:
+    """A child's own limit is its result. One of ours leaves it unfinished, to be resumed."""
+    if (
+        outcome.reason == "time"
+        and parent.state.deadline
+        and outcome.at >= parent.state.deadline - 0.01
+    ):
+        raise Halt(OUT_OF_TIME)
+    for run in (*parent.state.started.lineage, parent.id):
+        summary = await parent.journal.summary(run)
+        if limit := summary.budget.reached(summary.usage):
+            raise Halt(Ending.at_limit(limit))

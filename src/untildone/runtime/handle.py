@@ -1,12 +1,11 @@
-"""A run that has been set going."""
+"""A run that has been started, and reading its events as they happen."""
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 
-from untildone.core.events import Event, Outcome
+from untildone.core.events import Event, Live, Outcome
 from untildone.core.protocols import Journal
-from untildone.runtime.following import follow
 
 
 class Handle:
@@ -46,3 +45,47 @@ class Handle:
     def _raise_failure(self) -> None:
         if self._drive.done() and not self._drive.cancelled():
             self._drive.result()
+
+
+async def follow(
+    journal: Journal,
+    run: str,
+    after: int = 0,
+    *,
+    children: bool = False,
+    on_silence: Callable[[], None] | None = None,
+) -> AsyncGenerator[Event, None]:
+    """Every stored event past `after`, once and in order, until the run is at rest.
+
+    Live events, and with `children` the descendants' events, come as well when the feed has
+    them. A listener that falls far behind misses some of those, and never a stored one.
+    """
+    with journal.feed.listen(run, children=children) as inbox:
+        while True:
+            missed = await journal.read(run, after)
+            resting = not missed and (await journal.summary(run)).status != "running"
+            if resting:  # it may have come to rest between the two reads
+                missed = await journal.read(run, after)
+            for stored in missed:
+                after = stored.seq
+                yield stored
+            if isinstance(missed[-1], Outcome) if missed else resting:
+                return
+            while event := await inbox.get(journal.feed.poll_seconds):
+                if event.run != run:
+                    yield event
+                elif isinstance(event, Live):
+                    if event.seq > after:
+                        break
+                    if event.seq == after:
+                        yield event
+                elif event.seq > after + 1:
+                    break
+                elif event.seq > after:
+                    after = event.seq
+                    yield event
+                    if isinstance(event, Outcome):
+                        return
+            else:
+                if on_silence:
+                    on_silence()

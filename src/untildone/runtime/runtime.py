@@ -8,42 +8,41 @@ from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass
 from typing import NoReturn, TypeAlias
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from untildone.core import events as ev
 from untildone.core.budget import Budget
 from untildone.core.codec import cleaned
 from untildone.core.errors import JournalError, RunConflict, SetupError, StaleOwner
-from untildone.core.messages import Json
 from untildone.core.permissions import Permissions
 from untildone.core.protocols import Dispatcher, Journal
 from untildone.core.run import Job, Program, Run, stamp
 from untildone.core.state import RunState
+from untildone.core.text import as_data
 from untildone.dispatch import dispatcher_for
 from untildone.journal import open_journal
-from untildone.runtime import amending
-from untildone.runtime.driver import INTERRUPTED, Driver, rest
-from untildone.runtime.following import follow
-from untildone.runtime.handle import Handle
+from untildone.runtime.driver import INTERRUPTED, Driver, end
+from untildone.runtime.handle import Handle, follow
 from untildone.tools.pyfile import refuse_while_loading
 
+LONGEST_MESSAGE = 2_000_000
 _CANCEL_PATIENCE_SECONDS = 15
-_WORKER_SECONDS = 2.5
+_CLUSTER_SECONDS = 2.5
 
 
 @dataclass(frozen=True)
-class Revival:
+class Restored:
     """A stored run's program, with whatever the run is to have in place of what it had."""
 
     program: Program
-    recipe: Json | None = None
+    spec: Struct | None = None
     checks: tuple[ev.CheckSpec, ...] | None = None
     recheck: bool = False  # the checks may be others, though their specs are the same
-    restrictions: Permissions | None = None  # they tighten the run's own
+    permissions: Permissions | None = None
 
 
 # Raises `SetupError` to say which model, tool or check it cannot find.
-Revive: TypeAlias = Callable[[RunState], Revival]
+Restore: TypeAlias = Callable[[RunState], Restored]
 
 
 class Runtime:
@@ -67,7 +66,7 @@ class Runtime:
     async def start(self, job: Job, *, run: str | None = None) -> Handle:
         """Set a new run going. An id that is taken raises `RunConflict`."""
         refuse_while_loading()
-        amending.require_text(job.started.task, "task")
+        require_text(job.started.task, "task")
         started = cleaned(
             stamp(self.dispatcher.prepare(job.started), run or secrets.token_hex(8), 1)
         )
@@ -75,26 +74,26 @@ class Runtime:
             lock.enter_context(self.dispatcher.lock(started.run))
             if not await self.journal.create(started):
                 raise RunConflict(f"Run {started.run} exists already.")
-            return self._set_going(started, job.program, 0, lock.pop_all())
+            return self._drive(started, job.program, 0, lock.pop_all())
 
     async def resume(
         self,
         run: str,
-        revive: Revive,
+        restore: Restore,
         message: str | None = None,
         *,
         budget: Budget | None = None,
         approve_all: bool = False,
     ) -> Handle:
         def said(state: RunState) -> ev.Event | None:
-            return None if message is None else amending.message_event(state, message)
+            return None if message is None else message_event(state, message)
 
-        return await self._go_on(run, revive, said, budget, approve_all)
+        return await self._continue(run, restore, said, budget, approve_all)
 
     async def decide(
         self,
         run: str,
-        revive: Revive,
+        restore: Restore,
         call: str | None,
         *,
         allow: bool,
@@ -103,10 +102,10 @@ class Runtime:
         budget: Budget | None = None,
     ) -> Handle:
         def decided(state: RunState) -> ev.Event:
-            pending = amending.pending_call(state, call)
+            pending = pending_call(state, call)
             return ev.Decided(pending.id, allow, pending.tool, reason, always)
 
-        return await self._go_on(run, revive, decided, budget, approve_all=False)
+        return await self._continue(run, restore, decided, budget, approve_all=False)
 
     async def cancel(self, run: str) -> ev.Outcome:
         """Interrupt a run, in whichever process it advances. One that has ended stays as it is."""
@@ -118,7 +117,7 @@ class Runtime:
             await asyncio.wait([drive])
         local = self.dispatcher.local
         try:
-            async with asyncio.timeout(_CANCEL_PATIENCE_SECONDS if local else _WORKER_SECONDS):
+            async with asyncio.timeout(_CANCEL_PATIENCE_SECONDS if local else _CLUSTER_SECONDS):
                 while not (outcome := await self._try_to_cancel(run)):
                     await asyncio.sleep(0.1)
         except TimeoutError:
@@ -159,16 +158,16 @@ class Runtime:
             return False
 
     async def _root(self, prefix: str) -> str:
-        amending.require_id(prefix, "outcome.run")
+        require_id(prefix, "outcome.run")
         summary = await self.journal.summary(await self.journal.find(prefix))
         if summary.lineage:
             raise RunConflict(f"Run {summary.run} is part of run {summary.lineage[0]}. Use that.")
         return summary.run
 
-    async def _go_on(
+    async def _continue(
         self,
         run: str,
-        revive: Revive,
+        restore: Restore,
         amendment: Callable[[RunState], ev.Event | None],
         budget: Budget | None,
         approve_all: bool,
@@ -177,8 +176,8 @@ class Runtime:
         with contextlib.ExitStack() as lock:
             lock.enter_context(self.dispatcher.lock(run))
             state = await self.driver.state(run)
-            event, revival, after = amendment(state), revive(state), state.seq
-            resumed = _changes(state, revival, budget, approve_all)
+            event, restored, after = amendment(state), restore(state), state.seq
+            resumed = _changes(state, restored, budget, approve_all)
             news = event is not None or resumed != ev.Resumed()
             if state.outcome is None and not self.dispatcher.local:
                 if news:
@@ -189,9 +188,9 @@ class Runtime:
                 # Of two commands that read the same state, only the first can append.
                 writer = Run(state, self.journal, None, self.driver)
                 await writer.record(resumed, *([event] if event else []))
-            return self._set_going(state.started, revival.program, after, lock.pop_all())
+            return self._drive(state.started, restored.program, after, lock.pop_all())
 
-    def _set_going(
+    def _drive(
         self, started: ev.RunStarted, program: Program, after: int, lock: contextlib.ExitStack
     ) -> Handle:
         def release(_: object) -> None:
@@ -213,7 +212,7 @@ class Runtime:
                     writer = Run(state, self.journal, None, self.driver)
                     if state.outcome is None:
                         await writer.record(ev.Resumed())  # the time since the crash is not work
-                    return await rest(writer, INTERRUPTED)
+                    return await end(writer, INTERRUPTED)
         except StaleOwner:
             return None
         except RunConflict:
@@ -232,18 +231,69 @@ async def elsewhere(*_: object) -> NoReturn:
 
 
 def _changes(
-    state: RunState, revival: Revival, budget: Budget | None, approve_all: bool
+    state: RunState, restored: Restored, budget: Budget | None, approve_all: bool
 ) -> ev.Resumed:
-    budget = state.budget.updated(budget)
-    same_checks = revival.checks == state.conversation.checks and not revival.recheck
-    permissions = state.permissions.tightened(revival.restrictions or Permissions())
+    budget, spec = state.budget.updated(budget), restored.spec
+    same_checks = restored.checks == state.conversation.checks and not restored.recheck
+    permissions = restored.permissions or state.permissions
     if approve_all:
         permissions = structs.replace(permissions, approve_all=True)
     if permissions.protect and not permissions.workspace:
         raise SetupError(f"Run {state.run} has no workspace to protect files in.")
     return ev.Resumed(
         budget=None if budget == state.budget else budget,
-        checks=None if same_checks else revival.checks,
-        recipe=None if revival.recipe == state.recipe else revival.recipe,
+        checks=None if same_checks else restored.checks,
+        recipe=as_data(spec) if spec and spec != state.spec(type(spec)) else None,
         permissions=None if permissions == state.permissions else permissions,
     )
+
+
+def require_text(text: str, what: str) -> None:
+    if not isinstance(text, str) or not text.strip():
+        raise SetupError(f"The {what} is empty. Say in words what you want.")
+    if len(text) > LONGEST_MESSAGE:
+        raise SetupError(
+            f"The {what} has {len(text):,} characters, and the limit is {LONGEST_MESSAGE:,}. "
+            "Put the material in a file, and name the file."
+        )
+
+
+def require_id(given: object, example: str) -> None:
+    if not isinstance(given, str):
+        raise SetupError(f"Give an id, such as {example}, and not a {type(given).__name__}.")
+
+
+def message_event(state: RunState, message: str) -> ev.Event:
+    """The reply to the run's question if it has one, and otherwise a new turn."""
+    require_text(message, "message")
+    for pending in state.outcome.pending if state.outcome else ():
+        if pending.reason == "question":
+            return ev.Answered(pending.id, message)
+    if state.started.kind not in ("agent", "world.agent"):
+        raise RunConflict(f"Run {state.run} has asked no question. Resume it without a message.")
+    return ev.UserSaid(message)
+
+
+def pending_call(state: RunState, call: str | None) -> ev.Pending:
+    """The call that a decision is for. It must be one that the run's outcome has shown."""
+    require_id(call or "", "outcome.pending[0].id")
+    shown = state.outcome.pending if state.outcome else ()
+    calls = {pending.id: pending for pending in shown if pending.reason != "question"}
+    listed = ", ".join(
+        f"{pending.id} ({pending.tool or pending.reason})" for pending in calls.values()
+    )
+    if call in calls:
+        return calls[call]
+    if call in state.decisions:
+        waits = f" The run now waits for: {listed}." if calls else ""
+        raise RunConflict(f"Call {call} has already been decided.{waits}")
+    if not calls:
+        where = f"is {state.outcome.status}" if state.outcome else "has to be resumed first"
+        raise RunConflict(f"Run {state.run} waits for no decision: it {where}.")
+    if call is not None:
+        raise RunConflict(
+            f"Run {state.run} has no call {call!r} to decide. It waits for: {listed}."
+        )
+    if state.decisions or len(calls) > 1:
+        raise RunConflict(f"Name the call that you mean. Run {state.run} waits for: {listed}.")
+    return next(iter(calls.values()))

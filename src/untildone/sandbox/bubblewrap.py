@@ -35,6 +35,11 @@ def command_line(grants: Grants, scratch: Path, program: list[str]) -> list[str]
         if _below(path, grants.writable) and not _below(path, fixed):
             mounts[path] = ["--bind", str(path)]
     mounts |= {path: ["--ro-bind-try", str(path)] for path in fixed}
+    if origin := grants.origin:  # editable installs and scripts name the original's path
+        inside = {path: mounts.pop(path) for path in list(mounts) if _below(path, [grants.root])}
+        mounts = {path: how for path, how in mounts.items() if not _below(path, [origin])}
+        mounts |= {origin / path.relative_to(grants.root): how for path, how in inside.items()}
+        mounts |= {origin / path: ["--ro-bind-try", str(origin / path)] for path in grants.shared}
     hidden = _outermost(grants.private)
     mounts |= {path: ["--tmpfs"] if path.is_dir() else ["--ro-bind", os.devnull] for path in hidden}
     line = [*_launcher(), *([] if grants.network else ["--unshare-net"])]
@@ -42,7 +47,7 @@ def command_line(grants: Grants, scratch: Path, program: list[str]) -> list[str]
         line += [*how, str(path)]
     for path in (*filter(Path.is_dir, hidden), *({Path("/")} - mounts.keys())):
         line += ["--remount-ro", str(path)]
-    return [*line, "--chdir", str(grants.root), "--", *program]
+    return [*line, "--chdir", str(grants.origin or grants.root), "--", *program]
 
 
 @cache

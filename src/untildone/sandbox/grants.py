@@ -10,8 +10,8 @@ from untildone.sandbox import toolchain
 from untildone.workspace import disk
 from untildone.workspace.globs import Globs
 from untildone.workspace.rules import Rules, within
-from untildone.workspace.scanning import MOST_FILES
-from untildone.workspace.walking import Ignored, is_debris, walk
+from untildone.workspace.scan import MOST_FILES
+from untildone.workspace.tree import Ignored, is_debris, walk
 
 
 @dataclass(frozen=True)
@@ -23,12 +23,16 @@ class Grants:
     frozen: list[Path]  # not to be changed or moved
     protected: list[Path]  # not to be changed; a pin backs this up
     network: bool
+    origin: Path | None = None  # where a copy should appear to be
+    shared: tuple[str, ...] = ()  # the folders that it takes from there
 
 
 def grants_for(permissions: Permissions, rules: Rules) -> Grants:
     root = rules.root
     writable = [root, *filter(os.path.exists, map(Path, permissions.writable))]
-    readable = toolchain.readable(root, permissions.network)
+    origin = Path(permissions.origin) if permissions.origin else None
+    readable = toolchain.readable(origin or root, permissions.network)
+    readable += [origin / path for path in permissions.shared] if origin else []
     readable += filter(os.path.exists, map(Path, permissions.readable))
     frozen = [*_repositories(rules), *rules.frozen, *rules.installed]
     globs = Globs(root, rules.protect).through_links()
@@ -41,6 +45,8 @@ def grants_for(permissions: Permissions, rules: Rules) -> Grants:
         [path for path in frozen if within(path, writable) and os.path.exists(path)],
         [root / path for path in sorted(matches) if matches.isdisjoint(disk.parents(path))],
         permissions.network,
+        origin,
+        permissions.shared,
     )
 
 

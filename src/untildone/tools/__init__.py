@@ -1,6 +1,6 @@
 """The built-in tool sets, and tools from users' Python files.
 
-Each named set is a module here with `NEEDS_WORKSPACE`, and `open_tools(run, workspace)`: an async
+Each named set is a module here with `NEEDS_WORKSPACE`, and `open_tools(context)`: an async
 context manager that gives its tools. It is imported only when a run uses it.
 """
 
@@ -9,11 +9,11 @@ from contextlib import AbstractAsyncContextManager
 from importlib import import_module
 
 from untildone.core.errors import SetupError
-from untildone.core.messages import Json
-from untildone.core.protocols import ToolSet, Workspace
-from untildone.core.run import Run
+from untildone.core.messages import Json as Json
+from untildone.core.protocols import Workspace as Workspace
+from untildone.core.run import Run as Run
 from untildone.core.text import did_you_mean
-from untildone.core.tool import Tool
+from untildone.core.tool import Tool, ToolSet, ToolSetContext, ToolSetSpec
 
 DEFAULT_SETS = ("files", "python", "shell")
 SETS = (*DEFAULT_SETS, "ask_user", "web", "browser", "notify", "plan")
@@ -21,16 +21,12 @@ SETS = (*DEFAULT_SETS, "ask_user", "web", "browser", "notify", "plan")
 
 class NamedSet:
     def __init__(self, name: str) -> None:
-        self.recipe: Json = {"set": name}
+        self.spec = ToolSetSpec(set=name)
         self._module = import_module(f"untildone.tools.{name}")
         self.needs_workspace: bool = self._module.NEEDS_WORKSPACE
 
-    def open(
-        self, run: Run, workspace: Workspace | None
-    ) -> AbstractAsyncContextManager[Sequence[Tool]]:
-        opened: AbstractAsyncContextManager[Sequence[Tool]] = self._module.open_tools(
-            run, workspace
-        )
+    def open(self, context: ToolSetContext) -> AbstractAsyncContextManager[Sequence[Tool]]:
+        opened: AbstractAsyncContextManager[Sequence[Tool]] = self._module.open_tools(context)
         return opened
 
 
@@ -53,10 +49,10 @@ def load(name: str) -> ToolSet:
     return NamedSet(name.lower())
 
 
-def revive(recipe: Json) -> ToolSet:
-    """A set from its recipe. One with a `file` also has its `hash`, which has been checked."""
-    if "mcp" in recipe:
+def restore(spec: ToolSetSpec) -> ToolSet:
+    """The caller has checked that its file is unchanged."""
+    if spec.mcp is not None:  # its file may be an agent file
         from untildone.tools.mcp import McpServers
 
-        return McpServers.revive(recipe)
-    return load(recipe.get("set") or recipe["file"])
+        return McpServers.from_file(spec.file or "")
+    return load(spec.set or spec.file or "")

@@ -4,9 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 
-from untildone.core.protocols import Workspace
-from untildone.core.run import Run
-from untildone.core.tool import Tool, ToolContext, tool
+from untildone.core.tool import Tool, ToolContext, ToolSetContext, tool
 
 NEEDS_WORKSPACE = False
 
@@ -18,5 +16,5 @@ async def ask_user(question: str, context: ToolContext) -> str:
 
 
 @contextlib.asynccontextmanager
-async def open_tools(run: Run, workspace: Workspace | None) -> AsyncIterator[Sequence[Tool]]:
+async def open_tools(context: ToolSetContext) -> AsyncIterator[Sequence[Tool]]:
     yield [replace(ask_user, exclusive=True)]

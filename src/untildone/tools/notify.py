@@ -11,9 +11,7 @@ from pydantic import Field
 
 from untildone.core import threads
 from untildone.core.errors import SetupError, ToolError
-from untildone.core.protocols import Workspace
-from untildone.core.run import Run
-from untildone.core.tool import Tool, tool
+from untildone.core.tool import Tool, ToolSetContext, tool
 from untildone.tools.credentials import hide
 from untildone.tools.extras import require_extra
 
@@ -26,7 +24,7 @@ _SECONDS = 60
 
 
 @contextlib.asynccontextmanager
-async def open_tools(run: Run, workspace: Workspace | None) -> AsyncIterator[Sequence[Tool]]:
+async def open_tools(context: ToolSetContext) -> AsyncIterator[Sequence[Tool]]:
     services = await threads.in_thread(_services)
 
     def notify(

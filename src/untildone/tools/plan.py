@@ -8,9 +8,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field
 
 from untildone.core.events import Noted
-from untildone.core.protocols import Workspace
-from untildone.core.run import Run
-from untildone.core.tool import Tool, ToolContext, tool
+from untildone.core.tool import Tool, ToolContext, ToolSetContext, tool
 
 NEEDS_WORKSPACE = False
 
@@ -32,5 +30,5 @@ async def update_plan(
 
 
 @contextlib.asynccontextmanager
-async def open_tools(run: Run, workspace: Workspace | None) -> AsyncIterator[Sequence[Tool]]:
+async def open_tools(context: ToolSetContext) -> AsyncIterator[Sequence[Tool]]:
     yield [replace(update_plan, exclusive=True)]

@@ -10,10 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 from untildone.core.errors import SetupError
-from untildone.core.messages import Json
-from untildone.core.protocols import Workspace
-from untildone.core.run import Run
-from untildone.core.tool import Tool
+from untildone.core.tool import Tool, ToolSetContext, ToolSetSpec
 
 _loading: ContextVar[bool] = ContextVar("loading", default=False)
 
@@ -26,7 +23,7 @@ def refuse_while_loading() -> None:
         )
 
 
-def import_file(name: str | Path) -> tuple[ModuleType, Json]:
+def import_file(name: str | Path) -> tuple[ModuleType, ToolSetSpec]:
     """The module, and the `file` and `hash` of exactly the bytes that were run.
 
     Its folder is not put on `sys.path` and no cached bytecode is read: the worker may be able
@@ -55,20 +52,20 @@ def import_file(name: str | Path) -> tuple[ModuleType, Json]:
             ) from error
         finally:
             _loading.reset(loading)
-    return sys.modules[module_name], {"file": str(path), "hash": sha256}
+    return sys.modules[module_name], ToolSetSpec(file=str(path), hash=sha256)
 
 
 class PythonFile:
     needs_workspace = False
 
     def __init__(self, name: str) -> None:
-        module, self.recipe = import_file(name)
+        module, self.spec = import_file(name)
         found = (each for each in vars(module).values() if isinstance(each, Tool))
         self.tools = list(dict.fromkeys(found))
         if not self.tools:
             raise SetupError(f"{name} has no tools. Mark its functions with @untildone.tool.")
 
     def open(
-        self, run: Run, workspace: Workspace | None
+        self, context: ToolSetContext
     ) -> contextlib.AbstractAsyncContextManager[Sequence[Tool]]:
         return contextlib.nullcontext(self.tools)

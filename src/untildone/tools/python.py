@@ -5,10 +5,8 @@ import textwrap
 from collections.abc import AsyncIterator, Sequence
 
 from untildone.core.errors import ToolError
-from untildone.core.protocols import Workspace
-from untildone.core.run import Run
 from untildone.core.text import unfenced
-from untildone.core.tool import Tool, tool
+from untildone.core.tool import Tool, ToolSetContext, tool
 
 NEEDS_WORKSPACE = False
 
@@ -41,5 +39,5 @@ def run_python(code: str) -> str:
 
 
 @contextlib.asynccontextmanager
-async def open_tools(run: Run, workspace: Workspace | None) -> AsyncIterator[Sequence[Tool]]:
+async def open_tools(context: ToolSetContext) -> AsyncIterator[Sequence[Tool]]:
     yield [run_python]

@@ -3,12 +3,12 @@
 import contextlib
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
+from typing import cast
 
 from untildone.core.errors import ToolError
-from untildone.core.run import Run
 from untildone.core.text import unfenced
 from untildone.core.threads import in_thread
-from untildone.core.tool import Tool, tool
+from untildone.core.tool import Tool, ToolSetContext, tool
 from untildone.sandbox import UNCONFINED, chosen_sandbox, run_command
 from untildone.workspace import Folder
 
@@ -17,7 +17,8 @@ MOST_SECONDS = 3600
 
 
 @contextlib.asynccontextmanager
-async def open_tools(run: Run, workspace: Folder) -> AsyncIterator[Sequence[Tool]]:
+async def open_tools(context: ToolSetContext) -> AsyncIterator[Sequence[Tool]]:
+    run, workspace = context.run, cast(Folder, context.workspace)
     confined = await in_thread(chosen_sandbox) != "none"
 
     @tool(ask=not confined)

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from urllib.parse import urlsplit
 
 from untildone.core.budget import Usage
-from untildone.core.messages import AssistantMessage, Json, Message, ModelSettings, ToolMessage
+from untildone.core.messages import AssistantMessage, Json, Message, ToolMessage
+from untildone.core.settings import ModelSettings
 from untildone.core.text import as_json
 
 _PROVIDERS = {"gemini": "gcp.gemini", "mistral": "mistral_ai", "xai": "x_ai"}

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, set_span_in_context
 
 from untildone.core import events as ev
-from untildone.core.messages import AssistantMessage, Json, Message, ModelSettings, UserMessage
+from untildone.core.messages import AssistantMessage, Json, Message, UserMessage
+from untildone.core.settings import ModelSettings
 from untildone.core.state import RunState
 from untildone.core.text import as_json
 from untildone.tracing import conventions

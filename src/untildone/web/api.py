@@ -9,7 +9,7 @@ from untildone.web.openapi import EVENTS, answers, refusals
 from untildone.web.parameters import LastSeen, Listing, RunId, Served
 from untildone.web.responses import as_json
 from untildone.web.service import Service
-from untildone.web.streaming import EventStream
+from untildone.web.sse import EventStream
 
 router = APIRouter(prefix="/api/runs", responses=refusals(401, 403, 413, 422, 503))
 _THE_RUN = answers(schemas.Run, "The run as it stands.") | refusals(404)

@@ -11,8 +11,9 @@ from untildone.core import secrets
 from untildone.core.errors import RunConflict, UntildoneError
 from untildone.core.protocols import FileChange
 from untildone.core.state import RunState
+from untildone.restore.matches import NotAllowed
 from untildone.runtime import Runtime
-from untildone.web.charter import BeyondCharter, Charter
+from untildone.web.served import ServedAgent
 from untildone.workspace import disk
 
 _FILE_START = re.compile(r"^(?=diff --git )", re.MULTILINE)
@@ -23,9 +24,9 @@ class NoSuchFile(UntildoneError):
 
 
 class Files:
-    def __init__(self, runtime: Runtime, charter: Charter) -> None:
+    def __init__(self, runtime: Runtime, served: ServedAgent) -> None:
         self._runtime = runtime
-        self._workspace = charter.permissions.workspace
+        self._workspace = served.permissions.workspace
 
     def are_ours(self, state: RunState) -> bool:
         return state.permissions.workspace in (None, self._workspace)
@@ -70,7 +71,8 @@ class Files:
 
     def _require_ours(self, state: RunState) -> None:
         if not self.are_ours(state):
-            raise BeyondCharter(
+            raise NotAllowed(
+                "workspace",
                 f"This server was not started with this run's workspace. "
-                f"Use: untildone diff {state.root}"
+                f"Use: untildone diff {state.root}",
             )

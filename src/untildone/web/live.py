@@ -9,10 +9,10 @@ from markupsafe import Markup
 
 from untildone.core.errors import UntildoneError
 from untildone.core.state import RunState
+from untildone.web.live_run import LiveRun
 from untildone.web.responses import macro
-from untildone.web.scene import Scene
+from untildone.web.run_view import RunView
 from untildone.web.service import Service
-from untildone.web.sight import Sight
 
 # Each is a macro of run_parts.html, and the id of the element that it makes.
 REGIONS = ("standing", "meters", "plan", "diagram", "now", "actions")
@@ -47,15 +47,15 @@ async def patches(
     """The seq that the page has reached, the transcript's entries up to it, and other regions."""
     sent: dict[str, Markup] = {}
     slow: dict[str, Markup] = {}
-    async with service.scenes.open(run) as scene:
-        refreshing = asyncio.create_task(_refresh(service, scene, slow))
+    async with service.live_runs.open(run) as live_run:
+        refreshing = asyncio.create_task(_refresh(service, live_run, slow))
         try:
             while True:
                 began = time.monotonic()
-                sight = await Sight.of(service, scene)
-                version, entries = scene.version, scene.entries_since(after)
-                after = scene.state.seq
-                drawn = {name: macro("run_parts.html", name)(sight) for name in REGIONS} | slow
+                view = await RunView.of(service, live_run)
+                version, entries = live_run.version, live_run.entries_since(after)
+                after = live_run.state.seq
+                drawn = {name: macro("run_parts.html", name)(view) for name in REGIONS} | slow
                 changed = [str(html) for name, html in drawn.items() if html != sent.get(name)]
                 sent = drawn
                 added = [str(macro("macros.html", "entry")(it, "/runs/")) for it in entries]
@@ -63,7 +63,7 @@ async def patches(
                 if added or changed:
                     yield after, added, changed
                 await asyncio.sleep(max(_FRAME_SECONDS, cost * _REST_PER_WORK))
-                while scene.version == version and time.monotonic() < began + _CLOCK_SECONDS:
+                while live_run.version == version and time.monotonic() < began + _CLOCK_SECONDS:
                     if slow.items() - sent.items():
                         break
                     await asyncio.sleep(_FRAME_SECONDS)
@@ -71,11 +71,11 @@ async def patches(
             refreshing.cancel()
 
 
-async def _refresh(service: Service, scene: Scene, regions: dict[str, Markup]) -> None:
+async def _refresh(service: Service, live_run: LiveRun, regions: dict[str, Markup]) -> None:
     """Apart from the frames, so that a large workspace cannot hold up the tokens."""
     seen = None
     while True:
-        began, state = time.monotonic(), scene.state
+        began, state = time.monotonic(), live_run.state
         # An agent changes files only through calls and checks. Other runs work through children.
         moment = state.seq if state.outcome or not state.awaited else began
         if moment != seen:

@@ -13,9 +13,9 @@ from untildone.core.ledger import RunSummary
 from untildone.web.live import patches
 from untildone.web.parameters import LastSeen, Listing, RunId, Served
 from untildone.web.responses import as_page
+from untildone.web.run_view import RunView
 from untildone.web.schemas import LARGEST_NUMBER, RunStatus
 from untildone.web.service import Service
-from untildone.web.sight import Sight
 
 router = APIRouter()
 RUNS_ON_A_PAGE = 25
@@ -25,7 +25,7 @@ _RECENT_RUNS = 5
 @router.get("/")
 async def new_task(service: Served) -> Response:
     recent = await service.runtime.journal.runs(limit=_RECENT_RUNS)
-    return as_page("new.html", charter=service.charter, runs=_with_statuses(service, recent))
+    return as_page("new.html", served=service.served, runs=_with_statuses(service, recent))
 
 
 @router.get("/runs")
@@ -52,9 +52,9 @@ async def history(
 
 @router.get("/runs/{run}")
 async def run_page(service: Served, run_id: RunId) -> Response:
-    async with service.scenes.open(run_id) as scene:
-        sight = await Sight.of(service, scene)
-        return as_page("run.html", sight=sight, criteria=service.charter.criteria(scene.state))
+    async with service.live_runs.open(run_id) as live_run:
+        view = await RunView.of(service, live_run)
+        return as_page("run.html", view=view, criteria=service.served.criteria(live_run.state))
 
 
 async def _require_readable(service: Served, run_id: RunId) -> None:

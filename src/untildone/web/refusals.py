@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from untildone.core import secrets
 from untildone.core.errors import RunConflict, RunNotFound, SetupError
-from untildone.web.charter import BeyondCharter
+from untildone.restore.matches import NotAllowed
 from untildone.web.files import NoSuchFile
 from untildone.web.responses import as_json, as_page
 from untildone.web.schemas import LARGEST_BODY, Refusal
@@ -22,7 +22,7 @@ _NO_TOKEN = (
     "`Authorization: Bearer TOKEN` with the token in it, or with UNTILDONE_TOKEN if that is set."
 )
 _STATUSES = {
-    BeyondCharter: 403,
+    NotAllowed: 403,
     RunNotFound: 404,
     NoSuchFile: 404,
     RunConflict: 409,

@@ -17,19 +17,19 @@ from untildone.core.errors import SetupError
 from untildone.core.secrets import remember
 from untildone.runtime import Runtime
 from untildone.web.app import create_app
-from untildone.web.charter import Charter
 from untildone.web.guard import Guard
+from untildone.web.served import ServedAgent
 from untildone.web.service import Service
 
 _GRACE_SECONDS = 5  # then the process ends even if a tool blocks it
 _EXPOSED = "Other machines can reach this server, and HTTP is not encrypted. Put TLS in front."
 
 
-def serve_forever(charter: Charter, host: str, port: int, names: Sequence[str]) -> None:
+def serve_forever(served: ServedAgent, host: str, port: int, names: Sequence[str]) -> None:
     chosen = _chosen_token()
     token = chosen or secrets.token_urlsafe(24)
     remember(token)
-    service = Service(Runtime(), charter)
+    service = Service(Runtime(), served)
     with _listen(host, port) as listener:
         address = ipaddress.ip_address(listener.getsockname()[0])
         name = "localhost" if address.is_unspecified else f"[{host}]" if ":" in host else host

@@ -9,16 +9,16 @@ from functools import partial
 
 from untildone.core.budget import Budget
 from untildone.core.codec import cleaned
-from untildone.core.ending import Ending, Parked
+from untildone.core.ending import Ending, Suspended
 from untildone.core.errors import RunConflict, RunNotFound, UntildoneError
 from untildone.core.run import Job, Program, Run
 from untildone.core.state import RunState
 from untildone.core.text import digest
 from untildone.runtime import Handle, Runtime
-from untildone.runtime.runtime import Revival
-from untildone.web.charter import Charter
+from untildone.runtime.runtime import Restored
 from untildone.web.files import Files
-from untildone.web.scene import Scenes
+from untildone.web.live_run import LiveRuns
+from untildone.web.served import ServedAgent
 
 MOST_RUNS_AT_ONCE = 1_000
 _CLOSING_SECONDS = 3
@@ -30,11 +30,11 @@ class TooBusy(UntildoneError):
 
 
 class Service:
-    def __init__(self, runtime: Runtime, charter: Charter) -> None:
+    def __init__(self, runtime: Runtime, served: ServedAgent) -> None:
         self.runtime = runtime
-        self.charter = charter
-        self.scenes = Scenes(runtime)
-        self.files = Files(runtime, charter)
+        self.served = served
+        self.live_runs = LiveRuns(runtime)
+        self.files = Files(runtime, served)
         self._attending: dict[asyncio.Task[None], Handle] = {}
         self._working: set[asyncio.Task[Ending]] = set()
         self._keyed = asyncio.Lock()
@@ -44,7 +44,7 @@ class Service:
         self, task: str, until: Sequence[str], budget: Budget, key: str | None = None
     ) -> str:
         """The new run's id. The same `key` always gives the same run."""
-        job = self.charter.job(task, until, budget)
+        job = self.served.job(task, until, budget)
         if key is None:
             return await self._start(job, None)
         run = digest("idempotency key", key)
@@ -63,17 +63,17 @@ class Service:
     async def resume(
         self, run: str, message: str | None, until: Sequence[str] | None, budget: Budget
     ) -> None:
-        self.charter.require_budget(budget)
+        self.served.require_budget(budget)
         await self._require_rest(run)
-        revive = partial(self._revive, until=until)
-        await self._attend(await self.runtime.resume(run, revive, message, budget=budget))
+        restore = partial(self._restore, until=until)
+        await self._attend(await self.runtime.resume(run, restore, message, budget=budget))
 
     async def decide(
         self, run: str, call: str | None, *, allow: bool, reason: str, always: bool
     ) -> None:
         await self._require_rest(run)
         handle = await self.runtime.decide(
-            run, self._revive, call, allow=allow, reason=reason, always=always
+            run, self._restore, call, allow=allow, reason=reason, always=always
         )
         await self._attend(handle)
 
@@ -105,13 +105,13 @@ class Service:
         return handle.run
 
     async def _resume_if_ours(self, run: str) -> None:
-        if self.charter.started_this(await self.runtime.state(run)):
+        if self.served.started_this(await self.runtime.state(run)):
             with contextlib.suppress(RunConflict):  # someone drives it
-                await self._attend(await self.runtime.resume(run, self._revive))
+                await self._attend(await self.runtime.resume(run, self._restore))
 
-    def _revive(self, state: RunState, until: Sequence[str] | None = None) -> Revival:
-        revival = self.charter.revive(state, until)
-        return replace(revival, program=partial(self._until_closing, revival.program))
+    def _restore(self, state: RunState, until: Sequence[str] | None = None) -> Restored:
+        restored = self.served.restore(state, until)
+        return replace(restored, program=partial(self._until_closing, restored.program))
 
     async def _until_closing(self, program: Program, run: Run) -> Ending:
         work = asyncio.ensure_future(program(run))
@@ -120,7 +120,7 @@ class Service:
             return await work
         except asyncio.CancelledError:
             if self._closing:
-                raise Parked from None  # no outcome, which would read as a user's Stop
+                raise Suspended from None  # no outcome, which would read as a user's Stop
             raise
         finally:
             self._working.discard(work)
@@ -137,11 +137,11 @@ class Service:
             await handle.dispatched()  # its outcome is stored a moment before its lock is free
 
     async def _attend(self, handle: Handle) -> None:
-        """Keep the run's scene open until it rests, for a page that comes in mid-reply."""
+        """Keep the run's live_run open until it rests, for a page that comes in mid-reply."""
 
         async def attend() -> None:
             try:
-                async with self.scenes.open(handle.run):
+                async with self.live_runs.open(handle.run):
                     await (handle.dispatched() if local else handle.outcome())
             except UntildoneError as error:
                 _log.warning("Run %s: %s", handle.run, error)

@@ -87,7 +87,7 @@ class Builder(Generic[State]):
     ) -> None:
         """Add an agent, whose answer goes `into` a field. `task` can name fields: "{mail}"."""
         self._require_fields_of(task, name)
-        self._add(AgentNode(name, (into,), agent._blueprint, task, as_checks(until)))
+        self._add(AgentNode(name, (into,), agent._live, task, as_checks(until)))
 
     def question(self, name: str, question: str | Callable[[State], str], *, into: str) -> None:
         """Add a node that waits for a person's reply, and asks again if it does not fit."""

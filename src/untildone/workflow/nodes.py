@@ -9,18 +9,18 @@ from typing import Any, TypeAlias
 
 from msgspec import structs
 
-from untildone.blueprint import Blueprint
+from untildone.agents.live import LiveAgent
 from untildone.core import threads
+from untildone.core.checks import Check
 from untildone.core.conversation import OUTCOME_UNKNOWN
 from untildone.core.ending import Ending, Halt
 from untildone.core.errors import SetupError
 from untildone.core.events import Noted
 from untildone.core.messages import Json, ToolCall
-from untildone.core.protocols import Check
 from untildone.core.run import Run
 from untildone.core.text import as_json
 from untildone.core.tool import Tool, ToolContext
-from untildone.loop.calling import call_tool
+from untildone.loop.calls import call_tool
 from untildone.workflow.fields import Fields
 
 Wording: TypeAlias = str | Callable[[Any], str]
@@ -62,7 +62,7 @@ class FunctionNode:
             for key in visit.tries()
             if not (past := state.finished.get(key))
             or _went_on(past.status, past.result)
-            or past.seq > state.last_rest
+            or past.seq > state.last_outcome
         )
         if call not in state.finished:
             asks = self.ask(visit.state) if callable(self.ask) else self.ask
@@ -117,7 +117,7 @@ def _went_on(status: str, result: str) -> bool:
 class AgentNode:
     name: str
     writes: tuple[str, ...]
-    blueprint: Blueprint
+    agent: LiveAgent
     task: Wording
     checks: Sequence[Check]
 
@@ -129,10 +129,10 @@ class AgentNode:
         given_up = run.state.notes.get("given_up", {})
         task = visit.worded(self.task)
         within = run.state.permissions if run.state.started.lineage else None
-        own = self.blueprint.permissions.tightened(run.state.permissions)
-        agent = self.blueprint.permitting(frozen=own.frozen)
+        own = self.agent.permissions.tightened(run.state.permissions)
+        agent = self.agent.permitting(frozen=own.frozen, private=own.private)
         for key in visit.tries():
-            if given_up.get(key, run.state.seq) < run.state.last_rest:
+            if given_up.get(key, run.state.seq) < run.state.last_outcome:
                 continue
             outcome = await run.child(key, agent.job(task, self.checks, within=within))
             if outcome.reason != "stuck":
@@ -146,7 +146,7 @@ class AgentNode:
             detail = f"Node {self.name} (run {outcome.run}) is {outcome.status}. {why}"
             ending = Ending(outcome.status, outcome.reason, detail)
             raise Halt(structs.replace(ending, checks=outcome.checks))
-        output = self.blueprint.output
+        output = self.agent.output
         value = output.read(outcome.answer or "") if output else outcome.answer
         try:
             return visit.fields.as_update(visit.state, {self.writes[0]: value}, self.name)

@@ -5,11 +5,23 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
+
 from untildone.core.errors import SetupError
+from untildone.core.messages import Json
 from untildone.core.text import did_you_mean
 from untildone.diagram.graph import END, START, Edge, Graph, reachable
 from untildone.workflow.fields import Fields
 from untildone.workflow.nodes import Node
+
+
+class WorkflowSpec(Struct, frozen=True):
+    """A workflow's run, as the journal keeps it."""
+
+    name: str
+    graph: Graph
+    input: Json
+    sources: dict[str, str]  # the file that made it, with its hash
 
 
 @dataclass(frozen=True)

@@ -6,31 +6,28 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
-import msgspec
 from msgspec import structs
 
-from untildone.blueprint import Blueprint, file_hash
+from untildone.agents.delegation import ChildAgent, child_of_call
+from untildone.agents.live import file_hash
 from untildone.core.budget import DEFAULT_BUDGET, Budget
 from untildone.core.errors import SetupError, ToolError
 from untildone.core.events import Event, Outcome, RunStarted
-from untildone.core.messages import Json
-from untildone.core.permissions import Permissions
-from untildone.core.protocols import Check
+from untildone.core.permissions import Permissions, journal_files
 from untildone.core.run import Job
 from untildone.core.signature import UntitledSchema
-from untildone.core.spending import require_price
+from untildone.core.spend import require_price
 from untildone.core.state import RunState
-from untildone.core.tool import Ask, Tool, ToolContext
-from untildone.delegation import child_of_call
-from untildone.diagram import Graph
-from untildone.reach import Reach, journal_files, reach_of
+from untildone.core.text import as_data
+from untildone.core.tool import Ask, Inventory, Tool, ToolContext, inventory_of
 from untildone.runtime import Handle, Runtime
-from untildone.runtime.runtime import Revival
-from untildone.runtime.waiting import events_of, outcome_of, run_blocking
+from untildone.runtime.runtime import Restored
+from untildone.runtime.waits import events_of, outcome_of, run_blocking
 from untildone.workflow.builder import Builder
 from untildone.workflow.fields import State
 from untildone.workflow.nodes import AgentNode, FunctionNode
-from untildone.workflow.walking import walk
+from untildone.workflow.plan import WorkflowSpec
+from untildone.workflow.program import walk
 
 
 class Workflow(Builder[State]):
@@ -76,14 +73,14 @@ class Workflow(Builder[State]):
         self, run: str, message: str | None = None, *, budget: Budget | None = None
     ) -> Outcome[State]:
         """Go on with a run. `message` is the reply to its question."""
-        handle = await self._runtime.resume(run, self._revive, message, budget=budget)
+        handle = await self._runtime.resume(run, self._restore, message, budget=budget)
         return await self._outcome(handle)
 
     async def approve(self, run: str, call: str | None = None) -> Outcome[State]:
-        return await self._outcome(await self._runtime.decide(run, self._revive, call, allow=True))
+        return await self._outcome(await self._runtime.decide(run, self._restore, call, allow=True))
 
     async def deny(self, run: str, call: str | None = None, reason: str = "") -> Outcome[State]:
-        handle = await self._runtime.decide(run, self._revive, call, allow=False, reason=reason)
+        handle = await self._runtime.decide(run, self._restore, call, allow=False, reason=reason)
         return await self._outcome(handle)
 
     async def cancel(self, run: str) -> Outcome[State]:
@@ -115,30 +112,34 @@ class Workflow(Builder[State]):
                 raise ToolError(str(error)) from None
             return (await child_of_call(_context, job)).answer
 
-        start.starts_children = True  # type: ignore[attr-defined]
-        start.reach = self._reach  # type: ignore[attr-defined]
-        start.workflow = self  # type: ignore[attr-defined]
         description = description or schema.get("description") or f"Run the {self.name} workflow."
-        return Tool(name or self.name, description, schema, start, safe_to_repeat=True, ask=ask)
+        return Tool(
+            name or self.name,
+            description,
+            schema,
+            start,
+            safe_to_repeat=True,
+            ask=ask,
+            _delegate=self,
+        )
 
     @cached_property
     def _runtime(self) -> Runtime:
         return Runtime(self._journal)
 
     @property
-    def _agents(self) -> list[tuple[Blueprint, tuple[Check, ...]]]:
-        """What a worker must serve besides the workflow itself."""
+    def _agents(self) -> list[ChildAgent]:
+        """What a cluster node must serve besides the workflow itself."""
         nodes = self._nodes.values()
-        return [(n.blueprint, tuple(n.checks)) for n in nodes if isinstance(n, AgentNode)]
+        return [ChildAgent(n.agent, tuple(n.checks)) for n in nodes if isinstance(n, AgentNode)]
 
-    def _reach(self) -> Reach:
+    def _inventory(self) -> Inventory:
         nodes = [node for node in self._nodes.values() if isinstance(node, FunctionNode)]
         choices = [branch.choose for branch in self._branches.values()]
-        own = (*self._sources, *journal_files(self._journal))
-        whole = Reach(own, frozenset(node.name for node in nodes))
-        whole |= reach_of([*(node.function for node in nodes), *choices])
-        for blueprint, checks in self._agents:
-            whole |= blueprint.reach(checks)
+        whole = Inventory(tuple(self._sources), frozenset(node.name for node in nodes))
+        whole |= inventory_of([*(node.function for node in nodes), *choices])
+        for child in self._agents:
+            whole |= child._inventory()
         return whole
 
     def _job(
@@ -151,28 +152,23 @@ class Workflow(Builder[State]):
         # Without limits on errors and attempts, so that its agents keep their own.
         budget = Budget(steps=DEFAULT_BUDGET.steps).updated(budget)
         if budget.usd is not None:
-            for blueprint, _ in self._agents:
-                require_price(blueprint.model)
-        recipe: Json = {
-            "name": self.name,
-            "graph": msgspec.json.decode(msgspec.json.encode(plan.graph)),
-            "input": self._fields.dump(first),
-            "sources": self._sources,
-        }
+            for child in self._agents:
+                require_price(child.agent.model)
+        spec = WorkflowSpec(self.name, plan.graph, self._fields.dump(first), self._sources)
         task = f"{self.name}: {first.model_dump_json(exclude_defaults=True)[:500]}"
-        own = Permissions(frozen=self._reach().files)
+        own = Permissions(frozen=self._inventory().files, private=journal_files(self._journal))
         permissions = permissions.tightened(own) if permissions else own
-        started = RunStarted("workflow", task, recipe, (), budget, permissions)
+        started = RunStarted("workflow", task, as_data(spec), (), budget, permissions)
         return Job(started, partial(walk, plan))
 
-    def _revive(self, state: RunState) -> Revival:
+    def _restore(self, state: RunState) -> Restored:
         plan = self._plan()
-        if msgspec.convert(state.recipe.get("graph"), Graph | None) != plan.graph:
+        if state.spec(WorkflowSpec).graph != plan.graph:
             raise SetupError(
                 f"Run {state.run} was not started with the nodes and edges that {self.name} has "
                 "now. Put them back as they were, or start a new run."
             )
-        return Revival(partial(walk, plan))
+        return Restored(partial(walk, plan))
 
     async def _outcome(self, handle: Handle) -> Outcome[State]:
         return self._typed(await outcome_of(self._runtime, handle))

@@ -10,12 +10,11 @@ from pathlib import Path
 from untildone.core.protocols import FileChange
 from untildone.core.run import Run
 from untildone.core.state import RunState
+from untildone.workspace.diffs import file_changes, patch
 from untildone.workspace.folder import Folder
-from untildone.workspace.forgetting import forget
 from untildone.workspace.record import Record
-from untildone.workspace.review import file_changes, patch
-from untildone.workspace.store import Store
-from untildone.workspace.undoing import Conflicts, take_back
+from untildone.workspace.rollback import Conflicts, take_back
+from untildone.workspace.store import Store, forget
 
 __all__ = ["Folder", "changed_files", "diff", "forget", "has_snapshot", "open_workspace", "undo"]
 
@@ -23,7 +22,7 @@ __all__ = ["Folder", "changed_files", "diff", "forget", "has_snapshot", "open_wo
 @contextlib.asynccontextmanager
 async def open_workspace(run: Run) -> AsyncIterator[Folder]:
     folder = Folder(run.state.permissions, run.state.root)
-    commands = any(check.kind == "command" for check in run.state.conversation.checks)
+    commands = any(check.runs_commands for check in run.state.conversation.checks)
     async with folder.held(for_commands=commands):
         yield folder
 

@@ -2,23 +2,25 @@
 
 import contextlib
 import os
+import tempfile
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from pathlib import Path
 
 from untildone.core.errors import ToolError
 from untildone.core.permissions import Permissions
 from untildone.core.protocols import FileChange
 from untildone.core.text import cut
+from untildone.core.threads import finished
 from untildone.workspace import disk
-from untildone.workspace.finishing import finished
-from untildone.workspace.imports import guard_imports
+from untildone.workspace.copies import make_copy
+from untildone.workspace.diffs import file_changes
 from untildone.workspace.pins import Pin
 from untildone.workspace.record import Record, Window
-from untildone.workspace.review import file_changes
-from untildone.workspace.rules import Rules
-from untildone.workspace.scanning import TooLarge, within_limits
+from untildone.workspace.rules import Rules, guard_imports
+from untildone.workspace.scan import TooLarge, within_limits
 from untildone.workspace.steering import steers_tests
 from untildone.workspace.store import Store
-from untildone.workspace.walking import visible
+from untildone.workspace.tree import visible
 
 _MOST_NAMED = 20
 _LONGEST_NAME = 255
@@ -33,6 +35,7 @@ class Folder:
         self.root = self.rules.root
         folders = [path for path in self.rules.frozen if path.is_dir()]
         self.hidden = self.rules.inside(self.rules.private + folders)
+        self._permissions = permissions
         self._run = root_run
         self._store = Store(self.root)
         self._unsaved = self.hidden + self.rules.inside(self.rules.installed)
@@ -66,6 +69,15 @@ class Folder:
 
         found = await finished(of_changes) if self._has_record() else []
         return list(dict.fromkeys(self._cautions + found))
+
+    @contextlib.asynccontextmanager
+    async def scratch_copy(self) -> AsyncIterator[Permissions]:
+        scratch = tempfile.TemporaryDirectory(prefix="untildone-", ignore_cleanup_errors=True)
+        try:
+            folder = Path(scratch.name).resolve() / self.root.name
+            yield await finished(lambda: make_copy(self._permissions, folder))
+        finally:
+            await finished(scratch.cleanup)
 
     def caution(self, text: str) -> None:
         self._cautions.append(text)

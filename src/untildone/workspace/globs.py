@@ -10,7 +10,7 @@ from pathspec import GitIgnoreSpec
 
 from untildone.core.errors import SetupError
 from untildone.workspace import disk
-from untildone.workspace.walking import DEPENDENCIES, Found, is_debris, walk
+from untildone.workspace.tree import DEPENDENCIES, Found, is_debris, walk
 
 _SPECIAL = re.compile(r"[*?\[\\]")
 

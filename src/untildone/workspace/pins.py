@@ -10,7 +10,7 @@ from untildone.workspace import disk
 from untildone.workspace.globs import Globs
 from untildone.workspace.restoring import put
 from untildone.workspace.store import Listing, SnapshotError, Store, as_listing
-from untildone.workspace.walking import Found, statuses
+from untildone.workspace.tree import Found, statuses
 
 
 class Pin:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from untildone.workspace import disk
-from untildone.workspace.scanning import Scan, scan_after, scan_before
+from untildone.workspace.scan import Scan, scan_after, scan_before
 from untildone.workspace.store import Entry, Store, as_listing
 
 

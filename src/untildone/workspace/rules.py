@@ -2,8 +2,11 @@
 
 import os
 import sys
+import time
 from collections.abc import Iterable
+from importlib import machinery
 from pathlib import Path
+from types import FrameType, ModuleType
 
 from untildone.core.errors import SetupError
 from untildone.core.permissions import Permissions
@@ -11,7 +14,6 @@ from untildone.home import data_folder
 from untildone.workspace.globs import normalised
 
 PACKAGE = Path(__file__).resolve().parents[1]
-_BESIDE_JOURNAL = ("", "-wal", "-shm", "-journal")
 
 
 class Rules:
@@ -34,14 +36,12 @@ class Rules:
                 f"The workspace {self.root} is where the journal is kept. "
                 "Name another with --workspace, or set UNTILDONE_HOME to another folder."
             )
-        named = permissions.frozen
-        journals = [path.removesuffix("-wal") for path in named if path.endswith("-wal")]
-        beside = [path + end for path in journals for end in _BESIDE_JOURNAL]
-        locks = [Path(path).with_suffix(".locks") for path in journals]
-        self.private = self._apart([data_folder(), *beside, *locks])
+        self.private = self._apart([data_folder(), *permissions.private])
         self.installed = self._apart([PACKAGE, sys.prefix, sys.base_prefix])
         self.frozen = [
-            path for path in self._apart(named) if not within(path, self.private + self.installed)
+            path
+            for path in self._apart(permissions.frozen)
+            if not within(path, self.private + self.installed)
         ]
         self.protect = [normalised(glob, self.root) for glob in permissions.protect]
 
@@ -66,3 +66,47 @@ def within(path: Path, folders: Iterable[Path]) -> bool:
     # Without regard to case, as some file systems are.
     text = f"{path}/".lower()
     return any(text.startswith(os.path.join(folder, "").lower()) for folder in folders)
+
+
+_LOADERS = (
+    (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+    (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
+    (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
+)
+# A file's times come from a coarser clock than ours.
+_TICK_NANOSECONDS = 20_000_000
+
+
+def guard_imports(rules: Rules) -> None:
+    for entry in sys.path:
+        folder = entry or os.getcwd()
+        real = Path(os.path.realpath(folder))
+        exposed = within(real, [rules.root]) and not within(real, rules.installed)
+        if exposed and not isinstance(sys.path_importer_cache.get(folder), _Wary):
+            sys.path_importer_cache[folder] = _Wary(folder)
+
+
+class _Wary(machinery.FileFinder):
+    """Hides new modules from libraries. The user's own code may still choose to import them."""
+
+    def __init__(self, folder: str) -> None:
+        super().__init__(folder, *_LOADERS)
+        self._since = time.time_ns() - _TICK_NANOSECONDS
+
+    def find_spec(
+        self, fullname: str, target: ModuleType | None = None
+    ) -> machinery.ModuleSpec | None:
+        spec = super().find_spec(fullname, target)
+        if spec is None or not _is_library(sys._getframe(1)):
+            return spec
+        paths = [*filter(None, [spec.origin]), *(spec.submodule_search_locations or ())]
+        return None if any(os.lstat(path).st_ctime_ns >= self._since for path in paths) else spec
+
+
+def _is_library(frame: FrameType) -> bool:
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("importlib", "_frozen")):
+        frame = frame.f_back
+    file = Path(frame.f_code.co_filename)
+    standard = frame.f_globals.get("__name__", "").partition(".")[0] in sys.stdlib_module_names
+    installed = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
+    return standard or installed or within(file, [PACKAGE])

@@ -9,9 +9,9 @@ from untildone.core.budget import Usage
 from untildone.core.ledger import RunSummary
 from untildone.core.state import RunState
 from untildone.evals.statistics import sign_flip_test
+from untildone.world.context import RootSpec
 from untildone.world.registry import CreatedAgent, Message, Registry, number_of
 from untildone.world.selection import HELD_OUT, TEMPLATE, TRAINING, Trial, ranked, trials
-from untildone.world.society import Rules
 
 # The topics of the notes in a world's own run.
 MADE, IDEAS, WINNER = "made", "idea", "winner"
@@ -82,7 +82,7 @@ class Results(Struct, frozen=True):
 
     @classmethod
     def of(cls, state: RunState, registry: Registry, summary: RunSummary) -> "Results":
-        rules, notes = convert(state.recipe["rules"], Rules), state.notes
+        spec, notes = state.spec(RootSpec), state.notes
         names = sorted(registry.agents, key=number_of)
         ideas = notes.get(IDEAS, {})
         made = sorted(notes.get(MADE, {}).items(), key=lambda item: number_of(item[0]))
@@ -91,10 +91,10 @@ class Results(Struct, frozen=True):
             state.started.task,
             summary.status,
             state.outcome.detail if state.outcome else "",
-            state.recipe["agent"]["model"]["spec"],
-            rules.seed,
-            rules.planned,
-            state.recipe["out"],
+            spec.agent.model.spec,
+            spec.rules.seed,
+            spec.rules.planned,
+            spec.out,
             summary.usage,
             state.seconds,
             tuple(registry.agents[name] for name in names),
@@ -131,7 +131,7 @@ def _selection(state: RunState, names: list[str]) -> Selection | None:
     if not (scored := trials(state, TRAINING)):
         return None
     ranking = tuple(Score.from_trials(name, scored[name]) for name in ranked(scored, names))
-    by_cases = bool(state.recipe["cases"])
+    by_cases = bool(state.spec(RootSpec).cases)
     if (winner := state.notes.get(WINNER, {}).get(WINNER)) is None:
         return Selection(ranking, by_cases)
     finals = trials(state, HELD_OUT)

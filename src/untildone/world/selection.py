@@ -7,24 +7,28 @@ from functools import partial
 
 from msgspec import Struct, convert, structs, to_builtins
 
-from untildone.core.attempt import Attempt
+from untildone.core.checks import Attempt
 from untildone.core.ending import Ending
 from untildone.core.errors import SetupError
 from untildone.core.messages import AssistantMessage, UserMessage
 from untildone.core.run import Run
 from untildone.core.state import RunState
 from untildone.core.text import cut
-from untildone.evals.case import Case
-from untildone.evals.scoring import grade
-from untildone.world import messaging
-from untildone.world.lanes import in_lanes, raise_first
-from untildone.world.society import Society, final
+from untildone.evals.case import Case, CaseSpec
+from untildone.evals.grades import grade
+from untildone.world import messages
+from untildone.world.context import WorldContext, final
+from untildone.world.pool import in_parallel, raise_first
 
 KIND = "world.trial"
 TEMPLATE = "template"  # its name among the agents
 TRAINING, HELD_OUT = "training", "held out"
 _FRESH_ANSWERS = 3
 _KEPT_OF_AN_ANSWER = 600
+
+
+class TrialSpec(messages.MessageSpec, frozen=True):
+    case: CaseSpec
 
 
 class Trial(Struct, frozen=True):
@@ -52,16 +56,18 @@ class Exam:
             [case for case in cases if _task(case) in hidden],
         )
 
-    async def score(self, society: Society, run: Run, part: str, sources: dict[str, str]) -> None:
+    async def score(
+        self, world: WorldContext, run: Run, part: str, sources: dict[str, str]
+    ) -> None:
         """Note a trial of each of these agents on each case of this part."""
         cases = self.training if part == TRAINING else self.held_out
 
         async def sit(turn: tuple[str, int]) -> None:
             name, number = turn
             key, case = f"{name}/{number}", cases[number]
-            to = messaging.Envelope(name, sources[name], f"{key}/{part}")
-            recipe, program = {"to": to, "case": case.recipe}, partial(try_case, case=case)
-            job = society.job(run, KIND, case.task, program, recipe, checks=society.until)
+            to = messages.Envelope(name, sources[name], f"{key}/{part}")
+            spec, program = world.spec(TrialSpec, to, case.spec), partial(try_case, case=case)
+            job = world.job(run, KIND, case.task, program, spec, checks=world.until)
 
             async def tried() -> object:
                 outcome = final(await run.child(f"{part} {key}", job))
@@ -73,11 +79,11 @@ class Exam:
 
         done = run.state.notes.get(part, {})
         turns = ((n, i) for n in sources for i in range(len(cases)) if f"{n}/{i}" not in done)
-        raise_first(await in_lanes(sit, turns))
+        raise_first(await in_parallel(sit, turns))
 
 
-async def try_case(society: Society, run: Run, case: Case) -> Ending:
-    ending = await messaging.handle(society, run)
+async def try_case(world: WorldContext, run: Run, case: Case) -> Ending:
+    ending = await messages.handle(world, run)
     if ending.answer is None:
         return ending
     attempt = Attempt(
@@ -85,9 +91,11 @@ async def try_case(society: Society, run: Run, case: Case) -> Ending:
         answer=ending.answer,
         messages=(UserMessage(case.task), AssistantMessage(ending.answer)),
         _run=run,
-        _judge=society.blueprint.judge or society.blueprint.model,
+        _judge=world.agent.judge or world.agent.model,
+        _permissions=run.state.permissions,
+        _workspace=None,
     )
-    checks = tuple(await grade(case, attempt, society.until))
+    checks = tuple(await grade(case, attempt, world.until))
     passed = all(check.passed for check in checks)
     return structs.replace(ending, status="passed" if passed else "unmet", checks=checks)
 

@@ -7,21 +7,22 @@ from pathlib import Path
 from msgspec import structs
 
 from untildone.agent import Agent
-from untildone.blueprint import ToolSource
+from untildone.agents.live import ToolSource
 from untildone.checks import Until, as_checks
 from untildone.core.budget import Budget
 from untildone.core.events import Outcome
 from untildone.core.protocols import Model
 from untildone.core.state import RunState
 from untildone.evals.case import Case
+from untildone.restore import Policy, restore
+from untildone.restore.matches import Offer
 from untildone.runtime import Handle
-from untildone.runtime.runtime import Revival
-from untildone.runtime.waiting import outcome_of, run_blocking
-from untildone.world import planning, view
-from untildone.world.planning import File, Plan
+from untildone.runtime.runtime import Restored
+from untildone.runtime.waits import outcome_of, run_blocking
+from untildone.world import jobs, view
+from untildone.world.context import Make
+from untildone.world.jobs import File, Plan
 from untildone.world.results import Results
-from untildone.world.reviving import revive_with
-from untildone.world.society import Make
 
 
 class World:
@@ -100,8 +101,8 @@ class World:
         plan = replace(
             self._plan, brief=brief, agents=agents, generations=generations, seed=seed, out=out
         )
-        job = plan.job(self._agent._blueprint, budget)
-        return await self._outcome(await planning.start(self._agent._runtime, job))
+        job = plan.job(self._agent._live, budget)
+        return await self._outcome(await jobs.start(self._agent._runtime, job))
 
     def run_sync(
         self,
@@ -121,27 +122,27 @@ class World:
 
     async def resume(self, run: str, *, budget: Budget | None = None) -> Outcome[Results]:
         runtime = self._agent._runtime
-        return await self._outcome(await runtime.resume(run, self._revive, budget=budget))
+        return await self._outcome(await runtime.resume(run, self._restore, budget=budget))
 
     async def approve(
         self, run: str, call: str | None = None, *, always: bool = False
     ) -> Outcome[Results]:
         """Let the tool call with this id from `outcome.pending` run, and go on."""
         handle = await self._agent._runtime.decide(
-            run, self._revive, call, allow=True, always=always
+            run, self._restore, call, allow=True, always=always
         )
         return await self._outcome(handle)
 
     async def deny(self, run: str, call: str | None = None, reason: str = "") -> Outcome[Results]:
         handle = await self._agent._runtime.decide(
-            run, self._revive, call, allow=False, reason=reason
+            run, self._restore, call, allow=False, reason=reason
         )
         return await self._outcome(handle)
 
-    def _revive(self, state: RunState) -> Revival:
+    def _restore(self, state: RunState) -> Restored:
         view.require_world(state)
         known = (*self._plan.until, *(check for case in self._cases for check in case.until))
-        return revive_with(state, replace(self._agent._blueprint, checks=known), write_files=True)
+        return restore(state, Policy([Offer(self._agent._live)], checks=known))
 
     async def _outcome(self, handle: Handle) -> Outcome[Results]:
         runtime = self._agent._runtime

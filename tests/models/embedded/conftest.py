@@ -2,7 +2,7 @@ import pytest
 
 from tests.models.embedded.tiny import published
 from untildone.models.embedded import engine
-from untildone.models.embedded.converting import convert
+from untildone.models.embedded.conversion import convert
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ from untildone.core.messages import (
 )
 from untildone.events import Delta, Replied, ToolFinished, Voided
 from untildone.models.react import ReAct, rewritten
-from untildone.models.react.listing import listing
+from untildone.models.react.tool_list import listing
 from untildone.testing import ScriptedModel, verdict
 
 COUNT = "Thought: Count.\nAction: get_text_length\nAction Input: 'DOG'\n"

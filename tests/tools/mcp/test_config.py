@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from untildone import tools
 from untildone.core.errors import SetupError
 from untildone.tools.configfile import _strict_json, read_config
 from untildone.tools.mcp import McpServers
@@ -74,12 +75,12 @@ def test_comment_marks_inside_strings_are_left_alone(strings):
     assert json.loads(_strict_json(json.dumps(strings) + " // end")) == strings
 
 
-def test_recipe_has_the_script_but_no_data_file_and_no_setting(tmp_path):
+def test_spec_has_the_script_but_no_data_file_and_no_setting(tmp_path):
     for name in ("server.py", "notes.db"):
         (tmp_path / name).write_text("")
     entry = {"command": "python", "args": ["server.py", "notes.db", "hush"], "env": {"A": "hush"}}
     (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"a": entry}}))
-    recipe = McpServers.from_file(tmp_path / "mcp.json").recipe
-    assert list(recipe["sources"]) == [str(tmp_path / "server.py")]
-    assert "hush" not in json.dumps(recipe)
-    assert McpServers.revive(recipe).recipe == recipe
+    spec = McpServers.from_file(tmp_path / "mcp.json").spec
+    assert list(spec.sources) == [str(tmp_path / "server.py")]
+    assert "hush" not in repr(spec)
+    assert tools.restore(spec).spec == spec

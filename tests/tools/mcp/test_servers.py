@@ -16,7 +16,7 @@ from untildone.core.errors import SetupError
 from untildone.core.events import ToolFinished, ToolStarted
 from untildone.testing import call
 from untildone.tools.mcp import connection
-from untildone.tools.mcp.adapting import BUILT_IN
+from untildone.tools.mcp.adapter import BUILT_IN
 
 FAULTY = {"command": sys.executable, "args": [FAULTY_SERVER]}
 TRUSTED = {**FAULTY, "autoApprove": True}

@@ -10,7 +10,7 @@ from pypdf.generic import ContentStream, DictionaryObject, NameObject
 from tests.support.site import page, redirect
 from tests.support.tooling import results_of
 from untildone.testing import call
-from untildone.tools.web import downloading
+from untildone.tools.web import downloads
 
 SHOP = """<title>Acme</title><nav><a href="/">Menu</a></nav><script>var hidden</script>
 <h1>Bolts</h1><div><a href="m8">M8</a> <span>0,12 €</span></div><p hidden>Unseen</p>
@@ -76,14 +76,14 @@ async def test_reads(site, served, read):
     ],
 )
 async def test_says_why_it_cannot_read(site, monkeypatch, served, said):
-    monkeypatch.setattr(downloading, "MOST_BYTES", 1_000_000)
+    monkeypatch.setattr(downloads, "MOST_BYTES", 1_000_000)
     site.pages["/"] = served
     [result] = await fetch(site, "/")
     assert result.error and said in result.text
 
 
 async def test_download_that_trickles_is_cut_off(site, monkeypatch):
-    monkeypatch.setattr(downloading, "MOST_SECONDS", 0.2)
+    monkeypatch.setattr(downloads, "MOST_SECONDS", 0.2)
     site.pages["/"] = page(b"x" for _ in iter(lambda: site.closing.wait(0.02), True))
     [result] = await fetch(site, "/")
     assert "did not arrive within 0.2 s" in result.text

@@ -74,7 +74,7 @@ def stop_all() -> None:
 
 
 def _fetch(source: Source, report: Callable[[Progress], None]) -> Path:
-    from untildone.models.embedded.fetching import fetch  # the hub's client is slow to import
+    from untildone.models.embedded.downloads import fetch  # the hub's client is slow to import
 
     assert not isinstance(source, Path)
     return fetch(source, report)

@@ -7,8 +7,9 @@ from msgspec import structs
 
 from untildone.core.budget import Usage
 from untildone.core.errors import ModelError
-from untildone.core.messages import Json, ModelSettings, Reply, Request, UserMessage
+from untildone.core.messages import Json, Reply, Request, UserMessage
 from untildone.core.protocols import Emit
+from untildone.core.settings import ModelSettings
 from untildone.core.text import as_json, digest, estimate_tokens, message_tokens
 from untildone.core.threads import in_thread
 from untildone.models.chat import ChatModel

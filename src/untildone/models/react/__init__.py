@@ -2,6 +2,6 @@
 
 from untildone.models.react.model import ReAct
 from untildone.models.react.model import rewritten as rewritten
-from untildone.models.react.parsing import Action, Finish, Retry, parse
+from untildone.models.react.parser import Action, Finish, Retry, parse
 
 __all__ = ["Action", "Finish", "ReAct", "Retry", "parse"]

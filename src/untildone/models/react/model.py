@@ -9,7 +9,6 @@ from untildone.core.events import Delta, Voided
 from untildone.core.messages import (
     AssistantMessage,
     Json,
-    ModelSettings,
     Reply,
     Request,
     ToolCall,
@@ -17,11 +16,12 @@ from untildone.core.messages import (
     ToolSpec,
 )
 from untildone.core.protocols import Emit, Model
+from untildone.core.settings import ModelSettings
 from untildone.core.text import message_tokens
 from untildone.models.react.grammar import grammar
-from untildone.models.react.narrating import Narrator
-from untildone.models.react.parsing import Action, Finish, Reading, Retry, parse
+from untildone.models.react.parser import Action, Finish, Reading, Retry, parse
 from untildone.models.react.prompt import as_text_request
+from untildone.models.react.transcript import Narrator
 
 Steering = Literal["none", "stop", "grammar"]
 STOP = "\nObservation:"

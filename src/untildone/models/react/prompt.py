@@ -16,7 +16,7 @@ from untildone.core.text import cut
 from untildone.models.react import keywords
 from untildone.models.react.examples import INVENTED, lessons_for
 from untildone.models.react.grammar import written
-from untildone.models.react.listing import listing
+from untildone.models.react.tool_list import listing
 
 FORMAT = """\
 To use a tool, reply with these lines and stop. You will get an Observation.

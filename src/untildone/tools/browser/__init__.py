@@ -5,9 +5,10 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 
 from untildone.core.messages import Image
-from untildone.core.protocols import Workspace
-from untildone.core.run import Run
-from untildone.core.tool import Tool, ToolContext, tool
+from untildone.core.protocols import Workspace as Workspace
+from untildone.core.run import Run as Run
+from untildone.core.tool import Tool, ToolContext, ToolSetContext, tool
+from untildone.core.tool import ToolSetSpec as ToolSetSpec
 from untildone.tools.addresses import AddressRule, web_url
 from untildone.tools.extras import require_extra
 
@@ -18,10 +19,10 @@ _SECONDS = 120
 
 
 @contextlib.asynccontextmanager
-async def open_tools(run: Run, workspace: Workspace | None) -> AsyncIterator[Sequence[Tool]]:
+async def open_tools(context: ToolSetContext) -> AsyncIterator[Sequence[Tool]]:
     from untildone.tools.browser.tab import Tab
 
-    tab = Tab(run, AddressRule.allowing(run.state.permissions.hosts))
+    tab = Tab(context.run, AddressRule.allowing(context.run.state.permissions.hosts))
 
     async def browser_open(url: str, context: ToolContext) -> str:
         """Open a page in the browser. Its elements are shown with refs, such as e7."""

@@ -15,7 +15,7 @@ from untildone.tools.addresses import AddressRule
 from untildone.tools.browser import chromium
 from untildone.tools.browser.gate import Gate
 from untildone.tools.browser.snapshot import Snapshot, bare
-from untildone.tools.paging import page_of
+from untildone.tools.pages import page_of
 
 _ACTION_MS = 10_000
 _LOADING_MS = 30_000

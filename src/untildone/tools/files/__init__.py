@@ -6,21 +6,23 @@ The descriptions are terse because a small model reads each of their tokens on e
 import contextlib
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from untildone.core.errors import ToolError
 from untildone.core.messages import Json
-from untildone.core.run import Run
-from untildone.core.tool import Tool, tool
-from untildone.tools.files.editing import Editor
-from untildone.tools.files.reading import Reader
+from untildone.core.run import Run as Run
+from untildone.core.tool import Tool, ToolSetContext, tool
+from untildone.core.tool import ToolSetSpec as ToolSetSpec
+from untildone.tools.files.editor import Editor
+from untildone.tools.files.reader import Reader
 from untildone.workspace import Folder
 
 NEEDS_WORKSPACE = True
 
 
 @contextlib.asynccontextmanager
-async def open_tools(run: Run, workspace: Folder) -> AsyncIterator[Sequence[Tool]]:
+async def open_tools(context: ToolSetContext) -> AsyncIterator[Sequence[Tool]]:
+    workspace = cast(Folder, context.workspace)
     reader, editor, drafts = Reader(workspace), Editor(workspace), Editor(workspace, dry=True)
 
     def reading(name: str) -> Tool:

@@ -5,15 +5,16 @@ from collections.abc import AsyncIterator, Sequence
 
 from untildone.core import threads
 from untildone.core.messages import Image
-from untildone.core.protocols import Workspace
-from untildone.core.run import Run
-from untildone.core.tool import Tool, ToolContext, tool
+from untildone.core.protocols import Workspace as Workspace
+from untildone.core.run import Run as Run
+from untildone.core.tool import Tool, ToolContext, ToolSetContext, tool
+from untildone.core.tool import ToolSetSpec as ToolSetSpec
 from untildone.tools.addresses import AddressRule, web_url
 from untildone.tools.extras import require_extra
-from untildone.tools.paging import page_of
-from untildone.tools.web.downloading import download
-from untildone.tools.web.reading import as_image, as_markdown
-from untildone.tools.web.searching import find_article, web_search
+from untildone.tools.pages import page_of
+from untildone.tools.web.documents import as_image, as_markdown
+from untildone.tools.web.downloads import download
+from untildone.tools.web.engines import find_article, web_search
 
 require_extra("web", "The web tool set", "markdownify", "lxml", "pypdf", "ddgs")
 
@@ -23,8 +24,8 @@ _DOCUMENTS_KEPT = 8
 
 
 @contextlib.asynccontextmanager
-async def open_tools(run: Run, workspace: Workspace | None) -> AsyncIterator[Sequence[Tool]]:
-    rule = AddressRule.allowing(run.state.permissions.hosts)
+async def open_tools(context: ToolSetContext) -> AsyncIterator[Sequence[Tool]]:
+    rule = AddressRule.allowing(context.run.state.permissions.hosts)
     # Later pages come from the same download as the first, so that they join up.
     documents: dict[str, tuple[str, str]] = {}
 

@@ -1,0 +1,171 @@
+"""Tool calls: validation, approval, journalled intent, and a result that the model can use."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from untildone.core import events as ev
+from untildone.core import threads
+from untildone.core.conversation import OUTCOME_UNKNOWN
+from untildone.core.ending import Ending, Halt
+from untildone.core.errors import FatalToolError, JournalError, StaleOwner, ToolError
+from untildone.core.messages import File, Image, Json, ToolCall
+from untildone.core.run import Run
+from untildone.core.text import cut, did_you_mean, digest
+from untildone.core.tool import Tool, ToolContext
+
+LONGEST_RESULT = 30_000
+LONGEST_ERROR = 2_000
+# How long a cancelled tool gets to clean up.
+_GRACE_SECONDS = 2.0
+
+
+async def call_tool(
+    run: Run, tools: Mapping[str, Tool], call: ToolCall, longest: int = LONGEST_RESULT
+) -> None:
+    """Bring one call to its `ToolFinished`, or halt the run until a person decides."""
+    began = time.monotonic()
+    try:
+        tool = _find(tools, call)
+        arguments = tool.validate(call.arguments)
+        if refusal := _refusal(run, tool, call, arguments):
+            await run.record(ev.ToolFinished(call.id, call.name, refusal, "denied"))
+            return
+        intent = ev.ToolStarted(call.id, call.name, call.arguments, tool.safe_to_repeat)
+        await run.record(intent, durable=not tool.safe_to_repeat)
+        text, images, files = as_result(await invoke(run, tool, call.id, arguments, longest))
+        finished = ev.ToolFinished(
+            call.id, call.name, cut(text, longest), "ok", images, _since(began), files
+        )
+    except StillRunning:
+        raise Halt(Ending.waiting_for(*run.state.in_doubt())) from None
+    except (JournalError, StaleOwner):
+        raise
+    except FatalToolError as error:
+        detail = f"{call.name} failed: {error}"
+        finished = ev.ToolFinished(call.id, call.name, detail, "fatal", seconds=_since(began))
+    except Exception as error:
+        text = _observation(call, error, longest)
+        finished = ev.ToolFinished(call.id, call.name, text, "error", seconds=_since(began))
+    await run.record(finished)
+
+
+def _since(began: float) -> float:
+    return round(time.monotonic() - began, 3)
+
+
+def _find(tools: Mapping[str, Tool], call: ToolCall) -> Tool:
+    if call.name not in tools:
+        hint = did_you_mean(call.name[:80], tools)
+        known = f"The tools are: {', '.join(tools)}." if tools else "Answer without a tool."
+        raise ToolError(f"There is no tool named {cut(call.name, 80)!r}.{hint} {known}")
+    if call.malformed is not None:
+        raise ToolError(
+            f"The arguments are not one valid JSON object: {cut(call.malformed, 200)}\n"
+            "Call the tool again with valid JSON."
+        )
+    return tools[call.name]
+
+
+def _refusal(run: Run, tool: Tool, call: ToolCall, arguments: Json) -> str | None:
+    """What to tell the model when a person says no. This halts while they have said nothing."""
+    state = run.state
+    pending_id = state.pending_id(call.id)
+    if started := state.in_flight.get(call.id):
+        if started.safe_to_repeat:
+            return None
+        decided = run.decision(ev.Pending(pending_id, "in_doubt", call.name, call.arguments))
+        refusal = OUTCOME_UNKNOWN
+    elif pending_id in state.decisions or _needs_approval(run, tool, pending_id, arguments):
+        preview = _preview(tool, arguments)
+        decided = run.decision(
+            ev.Pending(pending_id, "approval", call.name, call.arguments, preview=preview)
+        )
+        refusal = "The user denied this call, so it was not run."
+    else:
+        return None
+    if decided.allow:
+        return None
+    return f"{refusal} The user says: {decided.reason}" if decided.reason else refusal
+
+
+def _needs_approval(run: Run, tool: Tool, pending_id: str, arguments: Json) -> bool:
+    permissions = run.state.permissions
+    if permissions.approve_all or tool.name in run.state.always_allowed:
+        return False
+    # A call that has been shown keeps waiting, whatever its predicate would say now.
+    return pending_id in run.state.shown or tool.name in permissions.ask or tool.asks(arguments)
+
+
+def _preview(tool: Tool, arguments: Json) -> str:
+    # The arguments are shown in any case, and the call itself will report what is wrong.
+    with contextlib.suppress(Exception):
+        return cut(tool.preview(arguments), LONGEST_RESULT) if tool.preview else ""
+    return ""
+
+
+def _observation(call: ToolCall, error: Exception, longest: int) -> str:
+    if isinstance(error, ToolError):
+        return cut(f"Error: {error}", longest)
+    cause = cut(f"{type(error).__name__}: {error}", min(longest, LONGEST_ERROR))
+    return f"Error: {call.name} raised {cause}\nChange the arguments, or try another way."
+
+
+class StillRunning(Exception):
+    """A call that is not safe to repeat ran out of time, and could not be stopped."""
+
+
+async def invoke(run: Run, tool: Tool, call: str, arguments: Json, longest: int) -> object:
+    if tool.context_parameter:
+        folder = run.state.permissions.workspace
+        context = ToolContext(
+            run.id, call, digest(run.id, call), Path(folder) if folder else None, longest, run
+        )
+        arguments = {**arguments, tool.context_parameter: context}
+    # In a task of its own, a tool that ignores cancellation cannot keep the run from stopping.
+    task = asyncio.ensure_future(threads.call(tool.function, **arguments))
+    try:
+        await asyncio.wait([task], timeout=tool.timeout)
+        in_time = task.done()
+    finally:
+        if task.cancel():
+            task.add_done_callback(lambda late: late.cancelled() or late.exception())
+            await asyncio.wait([task], timeout=_GRACE_SECONDS)
+    if in_time:
+        if task.cancelled():
+            raise ToolError(f"{tool.name} was cancelled before it finished.")
+        return task.result()
+    late = f"{tool.name} timed out after {tool.timeout:g} s."
+    if tool.safe_to_repeat:
+        raise ToolError(f"{late} Ask it for less, or try another way.")
+    if task.done() and threads.is_async(tool.function):
+        raise ToolError(f"{late} {OUTCOME_UNKNOWN}")  # what it had sent may still arrive
+    raise StillRunning
+
+
+def as_result(value: object) -> tuple[str, tuple[Image, ...], tuple[File, ...]]:
+    """The parts of a result. A list may mix pictures and documents with anything else."""
+    parts = value if isinstance(value, list | tuple) else [value]
+    images = tuple(part for part in parts if isinstance(part, Image))
+    files = tuple(part for part in parts if isinstance(part, File))
+    if not images and not files:
+        return _as_text(value) or "(empty)", (), ()
+    texts = [_as_text(part) for part in parts if not isinstance(part, Image | File)]
+    return "\n".join(texts) or f"(see the {'picture' if images else 'document'})", images, files
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    if value is None:
+        return "Done."
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    from pydantic_core import to_json
+
+    try:
+        return to_json(value, fallback=str).decode()
+    except ValueError:  # the tool did its work, so this must not look like its failure
+        return repr(value)

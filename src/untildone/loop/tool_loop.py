@@ -1,0 +1,119 @@
+"""The built-in worker: ask the model, run the tools that it calls, and ask again."""
+
+import itertools
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from msgspec import structs
+
+from untildone.core import events as ev
+from untildone.core.budget import Usage
+from untildone.core.ending import Halt, together
+from untildone.core.errors import ContextOverflow
+from untildone.core.messages import Reply, ToolCall
+from untildone.core.protocols import Model, Workspace
+from untildone.core.run import Run
+from untildone.core.spend import spend
+from untildone.core.state import RunState
+from untildone.core.tool import Tool
+from untildone.loop.calls import LONGEST_RESULT, call_tool
+from untildone.loop.context import fit_context, recover_from_overflow
+
+if TYPE_CHECKING:
+    from untildone.core.output import OutputType
+
+CONCURRENT_CALLS = 64
+EMPTY_REPLY = "Your reply was empty. Call a tool, or give your answer."
+# People paste call ids into a shell to approve them.
+_PLAIN_ID = re.compile(r"\w[\w.:-]{0,63}", re.ASCII)
+
+
+@dataclass
+class ToolLoop:
+    """The built-in worker."""
+
+    model: Model
+    system: str
+    tools: Mapping[str, Tool] = field(default_factory=dict)
+    output: "OutputType | None" = None
+    workspace: Workspace | None = None
+    foreign_tools: frozenset[str] = frozenset()  # those that do not record their own changes
+    on_pause: Sequence[Callable[[], Awaitable[None]]] = ()
+    _configured: bool = False
+
+    async def step(self, run: Run) -> None:
+        if not self._configured:
+            await self._configure(run)
+        if calls := list(run.state.conversation.open_calls.values()):
+            await self._call_tools(run, calls)
+        else:
+            await self._ask_model(run)
+
+    async def pause(self) -> None:
+        for stop in self.on_pause:
+            await stop()
+
+    async def _configure(self, run: Run) -> None:
+        """Journal what requests are made of, so that each can be rebuilt from the events alone."""
+        tools = tuple(tool.spec for tool in self.tools.values())
+        schema = self.output.schema if self.output else None
+        setup = ev.Configured(self.model.settings, self.system, tools, schema)
+        current = run.state.conversation.setup
+        if current is None or structs.replace(current, run="", seq=0, at=0.0) != setup:
+            await run.record(setup)
+        self._configured = True
+
+    async def _ask_model(self, run: Run) -> None:
+        talk = run.state.conversation
+
+        def as_event(reply: Reply, usage: Usage, seconds: float) -> ev.Event:
+            message = structs.replace(reply.message, calls=_with_sound_ids(run.state, reply))
+            return ev.Replied(message, usage, self._problem(reply), reply.protocol, seconds)
+
+        await fit_context(run, self.model)
+        try:
+            await spend(run, self.model, talk.request(), talk.tokens, as_event)
+        except ContextOverflow as overflow:
+            await recover_from_overflow(run, self.model, overflow)
+
+    def _problem(self, reply: Reply) -> str | None:
+        if reply.problem or reply.message.calls:
+            return reply.problem
+        if not reply.message.text.strip():
+            return EMPTY_REPLY
+        return self.output.problem(reply.message.text) if self.output else None
+
+    async def _call_tools(self, run: Run, calls: Sequence[ToolCall]) -> None:
+        """Run the next call, and with it those that follow if they are all safe to overlap."""
+
+        def may_overlap(call: ToolCall) -> bool:
+            tool = self.tools.get(call.name)
+            return tool is not None and tool.safe_to_repeat and not tool.exclusive
+
+        # One character a token leaves most of a small context for everything else.
+        longest = min(LONGEST_RESULT, self.model.context or LONGEST_RESULT)
+        batch = list(itertools.takewhile(may_overlap, calls[:CONCURRENT_CALLS])) or calls[:1]
+        watched = self.workspace if any(c.name in self.foreign_tools for c in batch) else None
+        async with watched.recording(required=False) if watched else nullcontext():
+            if len(batch) == 1:
+                return await call_tool(run, self.tools, batch[0], longest)
+            try:
+                await together(call_tool(run, self.tools, call, longest) for call in batch)
+            except Halt:
+                if run.state.conversation.fatal is None:  # else there is nothing to wait for
+                    raise
+
+
+def _with_sound_ids(state: RunState, reply: Reply) -> tuple[ToolCall, ...]:
+    """Decisions and results go by call id, and servers leave ids out or use them again."""
+    calls: dict[str, ToolCall] = {}
+    for number, call in enumerate(reply.message.calls):
+        taken = call.id in calls or call.id in state.conversation.call_ids
+        if taken or not _PLAIN_ID.fullmatch(call.id):
+            # Nine letters and digits, which is all that Mistral takes.
+            call = structs.replace(call, id=f"s{state.seq:05}c{number:02}")
+        calls[call.id] = call
+    return tuple(calls.values())

@@ -1,0 +1,118 @@
+"""From settings to a model. Nothing here touches the network."""
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+import msgspec
+from msgspec import structs
+
+from untildone.core.budget import Usage
+from untildone.core.errors import SetupError
+from untildone.core.messages import Json, Request
+from untildone.core.protocols import Model
+from untildone.core.settings import ModelSettings
+from untildone.models.providers import PROVIDERS, address_of, key_of, kind_of, provider_of
+
+if TYPE_CHECKING:
+    from untildone.models.wire import WireModel
+
+
+def default_spec() -> str:
+    return os.environ.get("UNTILDONE_MODEL", "").strip() or "local"
+
+
+def chosen(
+    spec: str | None, given: Mapping[str, Any], stored: ModelSettings | None
+) -> ModelSettings:
+    """What a user gave, over the settings of an agent file or a stored run."""
+    spec = spec or (stored.spec if stored else default_spec())
+    if stored is None or spec.partition(":")[0] != stored.spec.partition(":")[0]:
+        stored = ModelSettings(spec)  # one provider's address must not get another's key
+    elif spec != stored.spec:
+        stored = structs.replace(stored, spec=spec, price=None, context=None)
+    return stored.updated(given)
+
+
+def connect(settings: ModelSettings) -> Model:
+    _check(settings)
+    key = key_of(settings)
+    if kind_of(settings.spec) == "local":
+        from untildone.models import embedded
+
+        return embedded.connect(settings)
+    native = _wire_model(settings, key)
+    if settings.protocol == "react":
+        from untildone.models.react import ReAct
+
+        return ReAct(native, steering="stop")
+    from untildone.models.fallback import NativeOrReAct
+
+    return native if settings.protocol == "native" else NativeOrReAct(native)
+
+
+def connect_judge(worker: ModelSettings, spec: str | None, base_url: str | None) -> Model:
+    """A judge without a known price takes the worker's, as no flag gives it one of its own."""
+    settings = _judge_settings(worker, spec or worker.spec, base_url)
+    judge = connect(settings)
+    if worker.price and (settings.spec == worker.spec or judge.cost(Usage()) is None):
+        return connect(structs.replace(settings, price=worker.price))
+    return judge
+
+
+def _judge_settings(worker: ModelSettings, spec: str, base_url: str | None) -> ModelSettings:
+    if kind_of(spec) != kind_of(worker.spec):
+        return ModelSettings(spec, base_url)
+    if base_url and _origin(base_url) != _origin(worker.base_url or ""):
+        # Two `compatible:` servers may belong to two providers.
+        return ModelSettings(spec, base_url, judge_key=kind_of(spec) == "compatible")
+    same = worker if spec == worker.spec else ModelSettings(spec, concurrency=worker.concurrency)
+    return structs.replace(same, base_url=base_url or worker.base_url)
+
+
+def _origin(url: str) -> list[str]:
+    return url.strip().lower().split("/")[:3]
+
+
+def exact_request(
+    settings: ModelSettings, request: Request, protocol: Literal["native", "react"]
+) -> Json:
+    """The body that is sent for a request."""
+    if kind_of(settings.spec) == "local":
+        from untildone.models import embedded
+
+        return embedded.exact_request(settings, request, protocol)
+    if kind_of(settings.spec) not in PROVIDERS:  # a scripted model, or the user's own
+        return dict(msgspec.to_builtins(request))
+    native = _wire_model(settings, "")
+    if protocol == "react":
+        from untildone.models.react import rewritten
+
+        return native.body(*rewritten(request, "stop"))
+    return native.body(request)
+
+
+def _wire_model(settings: ModelSettings, key: str) -> "WireModel":
+    url = address_of(settings)
+    match provider_of(settings.spec).wire:
+        case "chat":
+            from untildone.models.chat import ChatModel
+
+            return ChatModel(settings, url, key)
+        case "responses":
+            from untildone.models.responses import ResponsesModel
+
+            return ResponsesModel(settings, url, key)
+        case "messages":
+            from untildone.models.messages import MessagesModel
+
+            return MessagesModel(settings, url, key)
+
+
+def _check(settings: ModelSettings) -> None:
+    settings.updated({})  # raises for a value out of range
+    if kind_of(settings.spec) == "local" and settings.base_url:
+        raise SetupError(
+            "The local model has no address. To use that server, name its model too: "
+            "--model compatible:NAME."
+        )

@@ -1,0 +1,82 @@
+"""Putting back, after a command, the frozen files that its sandbox could not defend."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from untildone.core.errors import FatalToolError
+from untildone.sandbox.grants import Grants
+from untildone.workspace.globs import Globs, exactly
+from untildone.workspace.pins import Pin
+from untildone.workspace.rules import Rules
+from untildone.workspace.store import Entry, Store, unsaved
+from untildone.workspace.tree import Found, is_debris, statuses, walk
+
+# These do no harm, and may belong to a commit that the user makes meanwhile.
+_GIT_OBJECT = re.compile(r"(^|/)\.git/(.+/)?objects/(?!info/)")
+
+
+class Guard:
+    """Blocks. Where the sandbox `defends` what exists, little is left to watch."""
+
+    def __init__(self, rules: Rules, grants: Grants, *, defends: bool) -> None:
+        self._store = Store(rules.root)
+        installed = [path for path in grants.frozen if path in rules.installed]
+        self._installed = [] if defends else installed
+        self._stamps = self._stamp_installed()
+        # Other clients add to a frozen folder while we work.
+        folders = tuple(f"{path}/" for path in rules.inside(filter(Path.is_dir, rules.frozen)))
+        # Even a mounted file can be changed through a hard link that it had before.
+        paths = [path for path in rules.frozen if not (defends and path.is_dir())]
+        if not defends:
+            paths += [path for path in grants.frozen if path not in installed]
+        if not (rules.root / ".git").exists() or (rules.root / ".git").is_symlink():
+            paths.append(rules.root / ".git")
+        # SQLite would play a planted rollback file into the journal.
+        paths += [
+            path for path in rules.private if path.name.endswith("-journal") and not path.exists()
+        ]
+        self._paths = sorted(set(rules.inside(paths)))
+        self._pin = Pin(
+            self._store,
+            "pins",
+            [exactly(path) for path in self._paths],
+            outlasts_crash=False,  # the user may commit before the run is resumed
+            find=self._find,
+            spared=lambda path: bool(_GIT_OBJECT.search(path)) or path.startswith(folders),
+        )
+        with self._store.locked():
+            self._pin.hold(follow_links=False)
+
+    def finish(self) -> list[str]:
+        """Names what was put back, a repository as one."""
+        with self._store.locked():
+            try:
+                restored = self._pin.restore()
+            finally:
+                self._pin.release()
+        if changed := self._stamps.items() ^ self._stamp_installed().items():
+            raise FatalToolError(
+                f"A command changed {min(changed)[0]}, which untildone itself runs on. "
+                "Install it afresh, outside the workspace."
+            )
+        return [top for top in self._paths if any(f"{p}/".startswith(f"{top}/") for p in restored)]
+
+    def _find(self, globs: Globs) -> Found:
+        def on_the_way(folder: str) -> bool:
+            return any(path.startswith(f"{folder}/") for path in self._paths) or held(folder)
+
+        def held(path: str) -> bool:
+            return any(f"{path}/".startswith(f"{top}/") for top in self._paths)
+
+        return ((path, entry) for path, entry in walk(globs.root, on_the_way) if held(path))
+
+    def _stamp_installed(self) -> dict[Path, Entry]:
+        """An installation is too large to save, but a change to it must not go unnoticed."""
+
+        def files(folder: Path) -> Iterator[tuple[Path, Entry]]:
+            found = walk(folder, lambda path: not is_debris(path.rpartition("/")[2]))
+            for path, status in statuses(each for each in found if not is_debris(each[1].name)):
+                yield folder / path, unsaved(status)
+
+        return dict(each for folder in self._installed for each in files(folder))
