@@ -26,6 +26,7 @@ class Setting:
     metavar: str | None = None  # what `--help` calls its value
     flag: str | bool = True  # its flag, if not the field's name; False for none
     path: bool = False  # in an agent file, it starts from the file's folder
+    sent: bool = False  # every provider takes it as a field of the request, under this name
 
 
 def settings_of(table: type) -> dict[str, tuple[Any, Setting]]:

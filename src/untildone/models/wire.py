@@ -18,7 +18,7 @@ from untildone.core.errors import ContextOverflow, ModelError, SetupError
 from untildone.core.events import Progress, Voided
 from untildone.core.messages import AssistantMessage, Json, Reply, Request
 from untildone.core.protocols import Emit
-from untildone.core.settings import ModelSettings
+from untildone.core.settings import MODEL_SETTINGS, ModelSettings
 from untildone.models.draft import Draft
 from untildone.models.encoding import encode, merged, own
 from untildone.models.faults import Fault, NoTools
@@ -33,6 +33,7 @@ TRIES_AT_A_NEW_ADDRESS = 2  # one that has never answered is more likely wrong t
 FIRST_PAUSE = 0.5
 LONGEST_RETRY_AFTER = 120
 STALL_SECONDS = 300
+_SENT = [name for name, (_, setting) in MODEL_SETTINGS.items() if setting.sent]
 _WARMER = 0.3
 
 
@@ -135,6 +136,7 @@ class WireModel(ABC):
     def _encoded(self, request: Request, extra: Json | None) -> bytes:
         more = dict(extra or {})
         fields = self.fields(request, more.pop("stop", None))
+        fields |= {name: getattr(self.settings, name) for name in _SENT}
         body = {name: value for name, value in fields.items() if value is not None}
         return encode(merged(merged(body, self.settings.extra_body), more))
 
