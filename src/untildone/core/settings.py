@@ -60,6 +60,7 @@ class ModelSettings(Value, frozen=True):
     context: Annotated[Positive | None, Setting("The model's context, in tokens.")] = None
     price: Annotated[Price | None, Setting("USD per million tokens, in and out.", "IN,OUT")] = None
     temperature: Annotated[Amount | None, Setting("The sampling temperature.")] = None
+    top_p: Annotated[Amount | None, Setting("Nucleus sampling, from 0 to 1.", sent=True)] = None
     max_output: Annotated[Positive | None, Setting("Tokens in one reply.")] = None
     reasoning_effort: Annotated[str | None, Setting("For models that reason: low to high.")] = None
     extra_body: Annotated[Json | None, Setting("Merged into every request.", flag=False)] = None
