@@ -3,6 +3,7 @@ import inspect
 
 import pytest
 
+from tests.support.server import ScriptedServer
 from untildone import Agent, UntildoneError
 from untildone.core import feed
 from untildone.core.settings import MODEL_SETTINGS
@@ -105,3 +106,9 @@ def test_every_model_setting_is_an_argument():
     assert MODEL_SETTINGS.keys() <= inspect.signature(Agent).parameters.keys()
     with pytest.raises(TypeError, match="temprature"):
         Agent("ollama:m", temprature=1)
+
+
+async def test_setting_that_the_table_marks_as_sent_reaches_the_server():
+    with ScriptedServer(["Hi."]) as server:
+        await Agent("compatible:m", base_url=server.url, top_p=0.5).run("Hello")
+    assert server.requests[0]["top_p"] == 0.5

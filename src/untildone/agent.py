@@ -12,6 +12,7 @@ from msgspec import structs
 from untildone import models
 from untildone.agents.delegation import ChildAgent, agent_tool
 from untildone.agents.live import LiveAgent, ToolSource, as_tools
+from untildone.best_of import job_for
 from untildone.checks import Until, as_checks
 from untildone.core.budget import Budget
 from untildone.core.checks import Check
@@ -28,7 +29,7 @@ from untildone.restore.matches import Offer
 from untildone.runtime import Handle, Runtime
 from untildone.runtime.runtime import Restore, Restored
 from untildone.runtime.waits import events_of, outcome_of, run_blocking
-from untildone.spec.settings import AgentSettings
+from untildone.spec.settings import AgentSettings, Strategy
 
 Path = str | os.PathLike[str]
 _ENDED_RUNS_REMEMBERED = 100  # an older one needs `until=` again, if its checks are closures
@@ -68,6 +69,15 @@ class Agent(Generic[Output]):
         allow_write: Iterable[Path] = (),
         allow_env: Iterable[str] = (),
         allow_hosts: Iterable[str] = (),
+        allow_domains: Iterable[str] = (),
+        isolate: bool = False,
+        branch: str | None = None,
+        project_instructions: bool = False,
+        worker: str | Iterable[str] = (),
+        best_of: int | None = None,
+        at_once: int | None = None,
+        finish_all: bool = False,
+        draft_tests: bool = False,
         judge_model: str | Model | None = None,
         judge_base_url: str | None = None,
         journal: Path | None = None,
@@ -90,6 +100,10 @@ class Agent(Generic[Output]):
             allow_write=_several(allow_write),
             allow_env=_several(allow_env),
             allow_hosts=_several(allow_hosts),
+            allow_domains=_several(allow_domains),
+            isolate=isolate,
+            branch=branch,
+            project_instructions=project_instructions,
         )
         output_type = None
         if output is not None:
@@ -104,6 +118,7 @@ class Agent(Generic[Output]):
             checks=as_checks(until),
             budget=Budget().updated(budget),
             output=output_type,
+            strategy=Strategy(_several(worker), best_of, at_once, finish_all, draft_tests),
         )
         self._adopt(live, journal)
 
@@ -198,6 +213,10 @@ class Agent(Generic[Output]):
         )
         return await self._outcome(handle)
 
+    async def tell(self, run: str, message: str) -> None:
+        """Have a working run read a message at its next step, in whichever process it is."""
+        await self._runtime.tell(run, message)
+
     async def cancel(self, run: str) -> Outcome[Output]:
         """Interrupt a run, in whichever process it advances. It can be resumed."""
         return self._typed(await self._runtime.cancel(run))
@@ -227,7 +246,7 @@ class Agent(Generic[Output]):
 
     async def _start(self, task: str, until: Until, budget: Budget | None) -> Handle:
         checks = as_checks(until)
-        handle = await self._runtime.start(self._live.job(task, checks, budget))
+        handle = await self._runtime.start(job_for(self._live, task, checks, budget))
         self._remember(handle.run, checks)
         return handle
 
@@ -238,7 +257,7 @@ class Agent(Generic[Output]):
 
     def _restorer(self, until: Until | None) -> Restore:
         def restore_as_mine(state: RunState) -> Restored:
-            if (kind := state.started.kind) != "agent":
+            if (kind := state.started.kind) not in ("agent", "best_of"):
                 raise SetupError(f"Run {state.run} is a {kind} run, not an agent's.")
             checks = None if until is None else as_checks(until)
             known = self._live_checks.get(state.run, ())
@@ -266,7 +285,7 @@ class Agent(Generic[Output]):
     def _typed(self, outcome: Outcome) -> Outcome[Output]:
         self._forget_old_checks(outcome)
         output = self._live.output
-        if output is None or outcome.answer is None:
+        if output is None or outcome.answer is None or output.problem(outcome.answer):
             return outcome
         return structs.replace(outcome, output=output.read(outcome.answer))
 

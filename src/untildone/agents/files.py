@@ -18,13 +18,13 @@ from untildone.core.messages import Json
 from untildone.core.protocols import Model
 from untildone.core.settings import MODEL_SETTINGS, ModelSettings, is_list, settings_of
 from untildone.core.text import did_you_mean
-from untildone.spec.settings import AgentSettings, CheckSettings, TimedCommand
+from untildone.spec.settings import AgentSettings, CheckSettings, Strategy, TimedCommand
 from untildone.tools.configfile import read_config
 
-_SETTINGS = settings_of(AgentSettings) | settings_of(CheckSettings)
+_SETTINGS = settings_of(AgentSettings) | settings_of(CheckSettings) | settings_of(Strategy)
 _TOP = ("model", *MODEL_SETTINGS, *_SETTINGS, "mcp", "budget")
 _LIMITS = Budget.__struct_fields__
-_SPELLINGS = {"mcpServers": "mcp", "allow_host": "allow_hosts"}
+_SPELLINGS = {"mcpServers": "mcp", "allow_host": "allow_hosts", "allow_domain": "allow_domains"}
 # Words of the flags and of other tools, whose spelling is no guide to ours.
 _MEANT = {
     "cost": "usd",
@@ -55,6 +55,7 @@ class AgentFile:
     model: ModelSettings | None  # None when the file says nothing about it
     settings: AgentSettings
     checks: CheckSettings
+    strategy: Strategy
     own: _OwnKeys
 
     def agent(self, model: Model | None = None, settings: AgentSettings | None = None) -> LiveAgent:
@@ -68,7 +69,9 @@ class AgentFile:
                 servers = McpServers(self.path, self.sha256, {"mcp": self.own.mcp})
                 agent = replace(agent, tools=(*agent.tools, servers))
             checks, sources = checks_from(self.checks), {str(self.path): self.sha256}
-            return replace(agent, checks=checks, budget=self.own.budget, sources=sources)
+            return replace(agent, checks=checks, budget=self.own.budget, sources=sources).using(
+                self.strategy
+            )
 
 
 def read_agent_file(name: str | os.PathLike[str]) -> AgentFile:
@@ -94,6 +97,7 @@ def read_agent_file(name: str | os.PathLike[str]) -> AgentFile:
             model if own.model or model != ModelSettings(model.spec) else None,
             msgspec.convert(given, AgentSettings, strict=False).under(path.parent),
             msgspec.convert(given, CheckSettings, strict=False).under(path.parent),
+            msgspec.convert(given, Strategy, strict=False),
             own,
         )
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from msgspec import structs
 
 from untildone import models, tools
+from untildone.agents.prompt import system_prompt
 from untildone.checks import Judge, functions_of
 from untildone.core.budget import DEFAULT_BUDGET, Budget
 from untildone.core.checks import Check
@@ -22,7 +23,7 @@ from untildone.core.permissions import Permissions
 from untildone.core.protocols import Model
 from untildone.core.run import Job, Run, Worker
 from untildone.core.spend import require_price
-from untildone.core.text import as_data, as_json
+from untildone.core.text import as_data
 from untildone.core.tool import (
     Inventory,
     Tool,
@@ -37,15 +38,12 @@ from untildone.loop import work
 from untildone.loop.checks import Checks
 from untildone.loop.tool_loop import ToolLoop
 from untildone.spec import AgentSpec
-from untildone.spec.settings import AgentSettings, workspace_path
+from untildone.spec.settings import AgentSettings, Strategy, workspace_path
 
 if TYPE_CHECKING:
     from untildone.core.output import OutputType
 
 ToolSource: TypeAlias = Tool | ToolSet | Callable[..., Any] | str | os.PathLike[str]
-
-DEFAULT_INSTRUCTIONS = "Do the user's task, with tools where they help. Then give a short answer."
-OUTPUT_INSTRUCTIONS = "Your final answer must be only JSON that fits this schema: {schema}"
 
 
 @dataclass(frozen=True)
@@ -59,6 +57,8 @@ class LiveAgent:
     permissions: Permissions = field(default_factory=Permissions)
     output: "OutputType | None" = None
     sources: Mapping[str, str] = field(default_factory=dict)  # agent files, with their hashes
+    project_instructions: bool = False
+    strategy: Strategy = field(default_factory=Strategy)
 
     @classmethod
     def of(cls, model: Model, settings: AgentSettings) -> "LiveAgent":
@@ -68,7 +68,14 @@ class LiveAgent:
                 model.settings, settings.judge_model, settings.judge_base_url
             )
         chosen = as_tools(name for name in settings.tools or () if name != "none")
-        return cls(model, judge, settings.instructions, chosen, permissions=settings.permissions())
+        return cls(
+            model,
+            judge,
+            settings.instructions,
+            chosen,
+            permissions=settings.permissions(),
+            project_instructions=bool(settings.project_instructions),
+        )
 
     @classmethod
     def load(cls, run: str, spec: AgentSpec) -> "LiveAgent":
@@ -83,6 +90,8 @@ class LiveAgent:
             spec.instructions,
             tuple(map(tools.restore, spec.tools)),
             sources=spec.sources,
+            project_instructions=spec.project_instructions,
+            strategy=Strategy(worker=(spec.worker,) if spec.worker else ()),
         )
 
     @cached_property
@@ -98,6 +107,8 @@ class LiveAgent:
             tuple(specs),
             self.output.name if self.output else None,
             sources,
+            self.project_instructions,
+            next(iter(self.strategy.worker), None),
         )
 
     def job(
@@ -134,8 +145,12 @@ class LiveAgent:
     def permitting(self, **changes: Any) -> "LiveAgent":
         return replace(self, permissions=structs.replace(self.permissions, **changes))
 
+    def using(self, strategy: Strategy) -> "LiveAgent":
+        return replace(self, strategy=self.strategy.updated(strategy))
+
     def require_prices(self, checks: Iterable[Check]) -> None:
-        require_price(self.model)
+        if not self.strategy.worker:
+            require_price(self.model)
         for check in checks:
             if isinstance(check, Judge):
                 require_price(check.model or self.judge or self.model)
@@ -149,9 +164,15 @@ class LiveAgent:
 
                 workspace = await stack.enter_async_context(open_workspace(run))
             context = ToolSetContext(run, workspace, self.model, self.spec.tools)
+            if worker is None and self.spec.worker:
+                from untildone.workers import open_worker
+
+                worker = await stack.enter_async_context(open_worker(self.spec, context))
+            eager = worker is None and context.small_model
             worker = worker or await self._tool_loop(context, stack)
             judge = self.judge or self.model
-            return await work(run, worker, Checks(checks, judge, workspace, self.output))
+            ending = await work(run, worker, Checks(checks, judge, workspace, self.output, eager))
+            return await workspace.conclude(run, ending) if workspace else ending
 
     async def _tool_loop(self, context: ToolSetContext, stack: contextlib.AsyncExitStack) -> Worker:
         opened: list[Tool] = []
@@ -171,7 +192,7 @@ class LiveAgent:
         foreign = frozenset(t.name for t in opened if t not in built_in and not t._delegate)
         return ToolLoop(
             self.model,
-            self._system,
+            await system_prompt(self.spec, self.output, context),
             by_name(opened),
             self.output,
             context.workspace,
@@ -179,16 +200,11 @@ class LiveAgent:
             context.on_pause,
         )
 
-    @cached_property
-    def _system(self) -> str:
-        system = self.instructions or DEFAULT_INSTRUCTIONS
-        if self.output:
-            system += "\n\n" + OUTPUT_INSTRUCTIONS.format(schema=as_json(self.output.schema))
-        return system
-
     def _with_workspace(self, permissions: Permissions, checks: Sequence[Check]) -> Permissions:
         needed = (
             permissions.protect
+            or permissions.isolate
+            or self.strategy.worker
             or any(check.spec.runs_commands for check in checks)
             or any(not isinstance(each, Tool) and each.needs_workspace for each in self.tools)
         )

@@ -15,6 +15,7 @@ _COMMANDS = {
     "resume": ("runs", "Go on with a run after a crash, a limit or a question."),
     "approve": ("runs", "Let a waiting call run, and go on."),
     "deny": ("runs", "Refuse a waiting call, and go on."),
+    "tell": ("runs", "Send a message to a working run."),
     "cancel": ("runs", "Interrupt a run, wherever it is running."),
     "runs": ("history", "List runs, the newest first."),
     "show": ("history", "Show what happened in a run."),

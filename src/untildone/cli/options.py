@@ -12,7 +12,7 @@ from msgspec import structs
 
 from untildone.core.budget import Budget
 from untildone.core.settings import ModelSettings, is_list, settings_of
-from untildone.spec.settings import AgentSettings, CheckSettings, Table
+from untildone.spec.settings import Access, AgentSettings, CheckSettings, Strategy, Table
 
 if TYPE_CHECKING:
     from untildone.agents.live import LiveAgent
@@ -127,13 +127,26 @@ class ModelOptions(Flags):
         return models.chosen(self.model, self.given(ModelSettings), stored)
 
 
+@flags("Worker", 2, Strategy)
+class StrategyOptions(Flags):
+    pass
+
+
+@flags("Access", 4, Access)
+class AccessOptions(Flags):
+    pass
+
+
 @flags("Agent", 1, AgentSettings)
 class AgentOptions(Flags):
     models: ModelOptions = field(default_factory=ModelOptions)
+    strategy: StrategyOptions = field(default_factory=StrategyOptions)
     agent: Annotated[str | None, _shown("FILE")] = None
     "An agent file (.toml), or an agent that a world created (.py). Flags override it."
     yes: Flag = False
-    "Approve every call that asks. A call in doubt still waits."
+    "Approve every call that asks. A call in doubt and a review still wait."
+    no_project_instructions: Flag = False
+    "Do not read the project's AGENTS.md or CLAUDE.md."
 
     def live(self, *, default_tools: bool = True) -> "LiveAgent":
         """`default_tools` stand in where none are named, and bring `ask_user` in any case."""
@@ -151,11 +164,13 @@ class AgentOptions(Flags):
             settings = file.settings.updated(settings)
         if default_tools and settings.tools is None:
             settings = structs.replace(settings, tools=tools.DEFAULT_SETS)
+        wanted = not self.no_project_instructions and settings.project_instructions is not False
+        settings = structs.replace(settings, project_instructions=wanted)
         model = models.connect(self.models.settings(file.model if file else None))
         agent = file.agent(model, settings) if file else LiveAgent.of(model, settings)
         if default_tools and all(each.set != "ask_user" for each in agent.spec.tools):
             agent = replace(agent, tools=(*agent.tools, tools.load("ask_user")))
-        return agent.permitting(approve_all=self.yes)
+        return agent.permitting(approve_all=self.yes).using(self.strategy.table(Strategy))
 
     @property
     def created_agent(self) -> str | None:

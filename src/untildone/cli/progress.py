@@ -59,6 +59,8 @@ class ProgressView:
             case ev.RunStarted(task=text) | ev.UserSaid(text=text) | ev.Answered(text=text):
                 if self._replay:
                     self._say(f"> {text}", "bold")
+            case ev.Told() if event.number:
+                self._say(f"> {event.text}", "bold")
             case ev.Voided():
                 self._say(f"↻ {one_line(event.reason, 200)}", "yellow")
             case ev.Replied(problem=str(problem)):
@@ -68,7 +70,7 @@ class ProgressView:
             case ev.ToolFinished():
                 self._tool_line(event)
             case ev.AttemptEnded() if not event.passed:
-                failed = [check for check in event.checks if not check.passed and not check.skipped]
+                failed = [check for check in event.checks if check.failed]
                 for check in failed:
                     why = _gist(check, 150)
                     self._say(f"✗ attempt {event.attempt}: {one_line(check.name)}  {why}", "yellow")
@@ -174,7 +176,7 @@ def _ways_on(outcome: ev.Outcome) -> list[str]:
                 f"  untildone approve {run} {pending.id}",
                 f"  untildone deny {run} {pending.id} --reason WHY",
             ]
-    if outcome.reason in ("question", "stuck"):
+    if outcome.reason in ("question", "stuck", "blocked"):
         lines.append(f'  untildone resume {run} "YOUR REPLY"')
     return lines
 

@@ -6,19 +6,23 @@ from typing import TYPE_CHECKING, Annotated
 
 from untildone.cli.options import (
     PROSE,
+    AccessOptions,
     AgentOptions,
     Criteria,
     Flag,
     JsonFlag,
     Limits,
     ModelOptions,
+    Several,
 )
 from untildone.core.errors import SetupError
+from untildone.spec.settings import Access
 
 if TYPE_CHECKING:
     from untildone.cli.watch import Begin
     from untildone.core.events import Event
     from untildone.core.run import Job
+    from untildone.restore import Policy
     from untildone.runtime import Runtime
     from untildone.runtime.runtime import Restore
 
@@ -30,6 +34,7 @@ def run(
     criteria: Criteria | None = None,
     options: AgentOptions | None = None,
     limits: Limits | None = None,
+    attach: Several | None = None,
     json: JsonFlag = False,
     detach: Flag = False,
 ) -> int:
@@ -37,8 +42,11 @@ def run(
 
     Args:
         task: What to do, or - to read it from standard input.
+        attach: A picture or a PDF to give with the task. Repeat it for more.
         detach: Hand the run to the cluster's workers, print its id and return.
     """
+    from untildone.agents.attachments import read_attachments
+    from untildone.best_of import job_for
     from untildone.cli.watch import exit_code, watch
     from untildone.runtime import Runtime
     from untildone.runtime.runtime import Restored
@@ -51,7 +59,7 @@ def run(
         agent = options.live(default_tools=False)
         job = created_agent_job(options.created_agent, task, agent, checks, budget)
     else:
-        job = options.live().job(task, checks, budget)
+        job = job_for(options.live(), task, checks, budget, read_attachments(attach or ()))
     runtime = Runtime()
     if detach:
         return _submit(runtime, job, json=json)
@@ -65,22 +73,32 @@ def resume(
     message: Annotated[str | None, PROSE] = None,
     /,
     *,
+    criteria: Criteria | None = None,
     models: ModelOptions | None = None,
+    access: AccessOptions | None = None,
     limits: Limits | None = None,
     yes: Flag = False,
     json: JsonFlag = False,
 ) -> int:
     """Go on with a run after a crash, Ctrl-C, a failure, a limit or a question.
 
+    Checks that are given here replace the run's own.
+
     Args:
         run: Its id, or a unique start of it.
         message: The reply to its question, a hint, or a follow-up task.
         yes: From now on, approve every call that asks.
     """
+    from untildone.restore import Policy
     from untildone.runtime import Runtime
 
     runtime, budget = Runtime(), (limits or Limits()).budget()
-    restore = restorer(runtime, models)
+    policy = Policy(
+        model=models.settings if models and models != ModelOptions() else None,
+        until=(criteria or Criteria()).checks() or None,
+        allowed=(access or AccessOptions()).table(Access).permissions(),
+    )
+    restore = restorer(runtime, policy)
     begin = partial(runtime.resume, run, restore, message, budget=budget, approve_all=yes)
     return _watch_again(runtime, run, begin, restore, json)
 
@@ -123,6 +141,27 @@ def deny(
     return _decide(run, call, limits, json, allow=False, reason=reason)
 
 
+def tell(run: str, message: Annotated[str, PROSE], /) -> int:
+    """Send a message to a working run. It reads it at its next step.
+
+    Args:
+        run: Its id, or a unique start of it.
+        message: A hint, a correction or more to do.
+    """
+    import asyncio
+
+    from untildone.runtime import Runtime
+
+    runtime = Runtime()
+    run = asyncio.run(runtime.tell(run, message))
+    root = asyncio.run(runtime.state(run)).root
+    if runtime.is_abandoned(root):
+        print(f"Its process is gone. It will read this after: untildone resume {root}")
+    else:
+        print(f"Run {run} will read this at its next step.")
+    return 0
+
+
 def cancel(run: str, /, *, json: JsonFlag = False) -> int:
     """Interrupt a run, wherever it is running. It can be resumed.
 
@@ -144,15 +183,13 @@ def cancel(run: str, /, *, json: JsonFlag = False) -> int:
     return 0
 
 
-def restorer(runtime: "Runtime", flags: ModelOptions | None = None) -> "Restore":
-    """Finds a stored run's program again, on another model if the flags name one."""
+def restorer(runtime: "Runtime", policy: "Policy | None" = None) -> "Restore":
+    """Finds a stored run's program again, with whatever the policy changes."""
     from untildone.restore import Policy, restore
     from untildone.runtime.runtime import Restored, elsewhere
 
-    if flags and flags != ModelOptions():
-        return partial(restore, policy=Policy(model=flags.settings))
-    if runtime.dispatcher.local:
-        return partial(restore, policy=Policy())
+    if runtime.dispatcher.local or policy not in (None, Policy()):
+        return partial(restore, policy=policy or Policy())
     return lambda _: Restored(elsewhere)
 
 

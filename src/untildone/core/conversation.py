@@ -1,5 +1,6 @@
 """The worker's side of a run, as a fold over its events."""
 
+import re
 from collections import deque
 from collections.abc import Iterable, Mapping
 
@@ -23,8 +24,13 @@ OUTCOME_UNKNOWN = (
     "This call was cut off, and its outcome is unknown: it may or may not have taken effect. "
     "Find out before you rely on it or repeat it."
 )
+USER_SAYS = "The user says:"
 SENT_BACK = "I have looked at your work, and do not accept it."
 _STEPS_REMEMBERED = 8
+_BLOCKED = re.compile(r"^[\s#*_>`-]*(BLOCKED\b|Blocked[*_]*:)", re.MULTILINE)
+_UNDER_WAY = re.compile(r"running|pending|queued|in.progress|waiting|building|not ready", re.I)
+_SLOW_SECONDS = 0.5
+_LONGEST_REPLY_KEPT = 4_000
 
 
 class Conversation:
@@ -48,6 +54,8 @@ class Conversation:
         self.errors = 0  # steps in a row that gave only errors
         self.last_error = ""
         self.repeats = 0  # steps in a row that repeated a recent one, results included
+        self.polls = 0  # the same, for steps that spent time waiting
+        self.checked_files = ""  # the digest of the changes that the checks last saw
         self.learned_context: int | None = None
         self._said = self.task  # the user's latest message, which states the criteria
         self._rejection: ev.AttemptEnded | None = None  # a failed `verdict`; new checks leave it
@@ -55,6 +63,8 @@ class Conversation:
         self._step: dict[str, ev.ToolFinished | None] = {}
         self._step_calls: tuple[ToolCall, ...] = ()
         self._recent: deque[str] = deque(maxlen=_STEPS_REMEMBERED)
+        self._notices: list[str] = []  # held until the worker can read them
+        self._step_ended = 0.0
         self._setup_tokens = 0
         self._message_tokens = 0
         self._scale = 1.0
@@ -88,6 +98,14 @@ class Conversation:
             return None
         return ev.Pending(f"review-{self.verdict.seq}", "review", question="\n".join(asked))
 
+    @property
+    def has_way_out(self) -> bool:
+        """Whether the worker was told that it may give up."""
+        return any(check.proves_work for check in self.checks)
+
+    def gives_up(self, answer: str) -> bool:
+        return self.has_way_out and bool(_BLOCKED.search(answer))
+
     def request(self) -> Request:
         assert self.setup is not None
         return Request(
@@ -110,24 +128,13 @@ class Conversation:
             case ev.Configured():
                 self.setup = event
                 self._setup_tokens = estimate_tokens(as_json((event.system, event.tools)))
-            case ev.UserSaid():
-                self._close_open_calls(in_flight)
-                new_task = not (self._rejection or self._cut_short)
-                self._user_said(event.text, event.images, event.files, new_task=new_task)
+            case ev.Told(number=0):
+                self._notices.append(event.text)
             case ev.Prepared():
-                self._prepared(event)
-            case ev.Decided() if self.review and self.review.id == event.pending:
-                self._reviewed(event)
-            case ev.Answered() if (
-                self._rejection and _question_id(self._rejection) == event.pending
-            ):
-                self._user_said(event.text, new_task=False)
+                self.prepared[event.check] = event.findings
+                self._notices += [event.briefing] if event.briefing else []
             case ev.AttemptEnded():
-                self.unchecked, self.verdict = False, event
-                self._rejection = None if event.passed else event
-                self.attempts.append(event)
-                if event.feedback:
-                    self._add(UserMessage(event.feedback, "feedback"))
+                self._attempt_ended(event)
             case ev.Resumed() if event.checks is not None:
                 # No verdict on other criteria may stand for these.
                 self.unchecked = self.unchecked or self.verdict is not None
@@ -135,9 +142,31 @@ class Conversation:
             case ev.Trimmed():
                 self._trimmed(event)
             case ev.Outcome():
-                self._cut_short = event.status in ("stopped", "failed") or event.reason == "stuck"
+                self._cut_short = event.status in ("stopped", "failed") or event.reason in (
+                    "stuck",
+                    "blocked",
+                )
                 if event.status == "failed":
                     self.fatal = None
+            case _:
+                self._heard_from_user(event, in_flight)
+        if self._notices and not (self.open_calls or self.unchecked):
+            self._add_notices()
+
+    def _heard_from_user(self, event: ev.Event, in_flight: Mapping[str, object]) -> None:
+        match event:
+            case ev.UserSaid():
+                self._close_open_calls(in_flight)
+                new_task = not (self._rejection or self._cut_short)
+                self._user_said(event.text, event.images, event.files, new_task=new_task)
+            case ev.Told():
+                self._user_said(event.text, new_task=False)
+            case ev.Decided() if self.review and self.review.id == event.pending:
+                self._reviewed(event)
+            case ev.Answered() if (
+                self._rejection and _question_id(self._rejection) == event.pending
+            ):
+                self._user_said(event.text, new_task=False)
 
     def _add(self, message: Message) -> None:
         self.history.append(message)
@@ -158,19 +187,28 @@ class Conversation:
         if new_task:
             self.task, self.prepared, self.accepted = self._said, {}, set()
         self.answer, self.unchecked, self.verdict, self.attempts = None, False, None, []
-        self.errors = self.repeats = 0
+        self.errors = self.repeats = self.polls = 0
         self._rejection = None
         self._recent.clear()
 
-    def _prepared(self, event: ev.Prepared) -> None:
-        self.prepared[event.check] = event.findings
-        if not event.briefing or self.messages[-1] is not self._said:
-            return
-        # It joins the message that the worker has yet to read.
-        briefed = structs.replace(self._said, briefings=(*self._said.briefings, event.briefing))
+    def _add_notices(self) -> None:
+        notices, self._notices = self._notices, []
+        if self.messages[-1] is not self._said:
+            return self._add(UserMessage("\n\n".join(notices), "notice"))
+        # They join the message that the worker has yet to read.
+        briefed = structs.replace(self._said, briefings=(*self._said.briefings, *notices))
         self.task = briefed if self.task is self._said else self.task
         self._said = self.history[-1] = self.messages[-1] = briefed
         self._message_tokens = sum(map(message_tokens, self.messages))
+
+    def _attempt_ended(self, event: ev.AttemptEnded) -> None:
+        self.checked_files = event.files
+        if event.feedback:
+            self._add(UserMessage(event.feedback, "feedback"))
+        if not (event.early and event.feedback):
+            self.unchecked, self.verdict = False, event
+            self._rejection = None if event.passed else event
+            self.attempts.append(event)
 
     def _reviewed(self, event: ev.Decided) -> None:
         if not event.allow:
@@ -216,15 +254,24 @@ class Conversation:
                     result.call, result.name, result.result, failed, result.images, result.files
                 )
             )
-        if all(result.status == "error" for result in results):
-            self.errors, self.last_error = self.errors + 1, results[-1].result
-        else:
+        if any(result.status != "error" for result in results):
             self.errors = 0
+        elif not all(result.not_found for result in results):
+            self.errors, self.last_error = self.errors + 1, results[-1].result
+        self._count_repeats(results, event.at)
+
+    def _count_repeats(self, results: list[ev.ToolFinished], now: float) -> None:
         step = digest(
             [(call.name, call.arguments) for call in self._step_calls],
             [(result.result, result.images) for result in results],
         )
-        self.repeats = self.repeats + 1 if step in self._recent else 0
+        slow, self._step_ended = now - self._step_ended >= _SLOW_SECONDS, now
+        if step not in self._recent:
+            self.repeats = self.polls = 0
+        elif any(_is_polling(result, slow) for result in results):
+            self.repeats, self.polls = 0, self.polls + 1
+        else:
+            self.repeats += 1
         self._recent.append(step)
 
     def _close_open_calls(self, in_flight: Mapping[str, object]) -> None:
@@ -237,7 +284,12 @@ class Conversation:
         if event.summary is None:
             old = list(shortened(old, event.keep))
         else:
-            old = [m for m in old if self.is_pinned(m)] + [UserMessage(event.summary, "summary")]
+            kept = (
+                map(old.__getitem__, event.kept)
+                if event.kept is not None
+                else filter(self.is_pinned, old)
+            )
+            old = [*kept, UserMessage(event.summary, "summary")]
         self.messages = old + recent
         self._message_tokens = sum(map(message_tokens, self.messages))
         self.learned_context = event.context or self.learned_context
@@ -247,16 +299,30 @@ class Conversation:
         return message is self.history[0] or message is self.task or message is self._said
 
 
+def _is_polling(result: ev.ToolFinished, slow_step: bool) -> bool:
+    """The time between two steps may be only the model's, so then the result has to say so."""
+    says_so = slow_step and len(result.result) < 500 and _UNDER_WAY.search(result.result)
+    return result.status == "ok" and bool(result.seconds >= _SLOW_SECONDS or says_so)
+
+
 def _question_id(attempt: ev.AttemptEnded) -> str:
     return f"question-{attempt.seq}"
 
 
+def is_from_user(message: Message) -> bool:
+    """A reply to a question and the reason for a denial are the user's words too."""
+    if isinstance(message, ToolMessage):
+        return message.name == "ask_user" or (message.error and USER_SAYS in message.text)
+    return isinstance(message, UserMessage) and message.origin == "user"
+
+
 def shortened(messages: Iterable[Message], keep: int) -> Iterable[Message]:
     for message in messages:
+        room = max(keep, _LONGEST_REPLY_KEPT) if is_from_user(message) else keep
         # The margin spares a result that was cut before, note and all.
         if isinstance(message, ToolMessage) and (
-            len(message.text) > keep + 100 or message.parts[1:]
+            len(message.text) > room + 100 or message.parts[1:]
         ):
-            yield structs.replace(message, text=cut(message.text, keep), images=(), files=())
+            yield structs.replace(message, text=cut(message.text, room), images=(), files=())
         else:
             yield message

@@ -33,8 +33,16 @@ class ContextOverflow(ModelError):
     """The request does not fit the model's context."""
 
 
+class CutOff(ModelError):
+    """The reply went past `Request.cut_off`."""
+
+
 class ToolError(UntildoneError):
     """Raise this in a tool to tell the model what went wrong and how to mend it."""
+
+
+class NotFound(ToolError):
+    """What the model looked for does not exist. That is exploring, and no step gone wrong."""
 
 
 class FatalToolError(UntildoneError):

@@ -19,6 +19,7 @@ Reason: TypeAlias = Literal[
     "approval",
     "in_doubt",
     "review",
+    "blocked",
     "steps",
     "tokens",
     "cost",
@@ -39,6 +40,11 @@ class CheckSpec(Value, frozen=True):
     @property
     def runs_commands(self) -> bool:
         return self.kind in ("command", "tests")
+
+    @property
+    def proves_work(self) -> bool:
+        """Whether its pass shows that the task was done, whatever the worker says."""
+        return self.kind == "tests"
 
 
 class CheckResult(Struct, frozen=True):
@@ -91,6 +97,7 @@ class RunStarted(Event, frozen=True, tag="run_started"):
     deadline: float | None = None  # when an ancestor's time runs out
     images: tuple[Image, ...] = ()
     files: tuple[File, ...] = ()
+    metadata: Json = {}  # the application's own
 
 
 class Resumed(Event, frozen=True, tag="resumed"):
@@ -116,6 +123,21 @@ class UserSaid(Event, frozen=True, tag="user_said"):
     text: str
     images: tuple[Image, ...] = ()
     files: tuple[File, ...] = ()
+
+
+class Told(Event, frozen=True, tag="told"):
+    """Something for the worker to read at its next step."""
+
+    text: str
+    number: int = 0  # its place among the user's messages to a working run; 0 for our own notice
+
+
+class Isolated(Event, frozen=True, tag="isolated"):
+    """The run has its own copy of the workspace, and works there from now on."""
+
+    workspace: str
+    origin: str
+    shared: tuple[str, ...] = ()
 
 
 class Prepared(Event, frozen=True, tag="prepared"):
@@ -168,6 +190,7 @@ class ToolFinished(Event, frozen=True, tag="tool_finished"):
     images: tuple[Image, ...] = ()
     seconds: float = 0.0
     files: tuple[File, ...] = ()
+    not_found: bool = False  # an error that only says that something does not exist
 
 
 class Decided(Event, frozen=True, tag="decided"):
@@ -194,6 +217,8 @@ class AttemptEnded(Event, frozen=True, tag="attempt_ended"):
     feedback: str = ""
     fingerprint: str = ""  # equal when the same answer and files failed the same way
     notes: tuple[str, ...] = ()
+    files: str = ""  # the digest of the changes that were checked
+    early: bool = False  # the worker had not answered, so a failure uses up no attempt
 
     @property
     def passed(self) -> bool:
@@ -207,6 +232,7 @@ class Trimmed(Event, frozen=True, tag="trimmed"):
     keep: int = 0  # characters left of each of their tool results
     summary: str | None = None  # when given, it stands in for them
     context: int | None = None  # the size that an overflow has taught us
+    kept: tuple[int, ...] | None = None  # the places of those that stay beside the summary
 
 
 class ChildStarted(Event, frozen=True, tag="child_started"):
@@ -271,6 +297,8 @@ Stored: TypeAlias = (
     | Resumed
     | Configured
     | UserSaid
+    | Told
+    | Isolated
     | Prepared
     | Replied
     | Consulted

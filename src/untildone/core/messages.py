@@ -1,5 +1,6 @@
 """What is said to a model and by it, in no provider's dialect."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
@@ -46,9 +47,15 @@ class File(Value, frozen=True):
 Part: TypeAlias = str | Image | File
 
 
+def sorted_parts(parts: Sequence[object]) -> tuple[tuple[Image, ...], tuple[File, ...]]:
+    """The pictures and the documents among them."""
+    images = tuple(part for part in parts if isinstance(part, Image))
+    return images, tuple(part for part in parts if isinstance(part, File))
+
+
 class UserMessage(Value, frozen=True, dict=True):
     text: str
-    origin: Literal["user", "feedback", "correction", "summary"] = "user"
+    origin: Literal["user", "feedback", "correction", "summary", "notice"] = "user"
     criteria: tuple[str, ...] = ()
     briefings: tuple[str, ...] = ()  # what the checks found before the work began
     images: tuple[Image, ...] = ()
@@ -103,6 +110,7 @@ class Request(Value, frozen=True):
     purpose: Literal["work", "judge", "summary"] = "work"
     variation: int = 0  # how often the model has repeated itself; above 0, sample more freely
     max_output: int | None = None  # lowers the model's own output limit
+    cut_off: int | None = None  # tokens of output past which the budget is spent
 
 
 class Reply(Value, frozen=True):

@@ -14,6 +14,7 @@ GRANTED = {
     "writable": "--allow-write",
     "environment": "--allow-env",
     "hosts": "--allow-host",
+    "domains": "--allow-domain",
 }
 
 
@@ -36,6 +37,14 @@ class Permissions(Value, frozen=True):
     )
     origin: str | None = None  # the folder that the workspace is a copy of
     shared: tuple[str, ...] = ()  # its folders that were not copied, relative to it
+    isolate: bool = False  # the run makes its own copy before it begins
+    branch: str | None = None  # where an isolated run commits its work if it passes
+    domains: tuple[str, ...] = ()  # hosts that commands may reach without the whole network
+
+    @property
+    def home(self) -> str | None:
+        """The user's own folder, whether the run works there or in a copy."""
+        return self.origin or self.workspace
 
     def upgraded(self) -> "Permissions":
         """Format 1 kept the journal's files and the marker among the `frozen` paths."""
@@ -70,13 +79,13 @@ class Permissions(Value, frozen=True):
     def within(self, parent: "Permissions") -> "Permissions":
         """A child's permissions: no more than it asks for, and no more than its parent has."""
         # The parent's globs, snapshots and undo are all rooted at its own workspace.
-        if self.workspace and parent.workspace and self.workspace != parent.workspace:
+        if parent.workspace and self.workspace not in (None, parent.workspace, parent.origin):
             raise FatalToolError(
                 f"A child agent works in its parent's workspace, not in {self.workspace}. "
                 f"Give it {parent.workspace}, or none."
             )
         return Permissions(
-            workspace=self.workspace or parent.workspace,
+            workspace=parent.workspace or self.workspace,
             ask=_union(self.ask, parent.ask),
             approve_all=parent.approve_all,
             protect=_union(self.protect, parent.protect),
@@ -90,6 +99,8 @@ class Permissions(Value, frozen=True):
             marker=parent.marker,
             origin=parent.origin,
             shared=parent.shared,
+            isolate=self.isolate,
+            domains=tuple(d for d in self.domains if parent.network or d in parent.domains),
         )
 
 

@@ -110,6 +110,12 @@ class Journal(Protocol):
 
     async def release(self, hold: str) -> None: ...
 
+    async def post(self, run: str, text: str) -> None:
+        """Leave a message for a run, whose owner alone can append to it."""
+
+    async def inbox(self, run: str, after: int) -> list[str]:
+        """The messages that were posted to a run, less the first `after`."""
+
     async def request_cancel(self, run: str) -> None: ...
 
     async def cancelled(self, runs: Collection[str]) -> set[str]:

@@ -10,17 +10,19 @@ from collections.abc import AsyncIterator, Callable
 from msgspec import structs
 
 from untildone.core import events as ev
-from untildone.core.budget import Usage
+from untildone.core.budget import Limit, Usage
 from untildone.core.ending import Ending, Halt
-from untildone.core.errors import SetupError
+from untildone.core.errors import CutOff, SetupError
 from untildone.core.messages import Reply, Request
 from untildone.core.protocols import Model
 from untildone.core.run import Run
-from untildone.core.text import as_json, digest, estimate_tokens, message_tokens
+from untildone.core.text import BYTES_PER_TOKEN, as_json, digest, estimate_tokens, message_tokens
 
 # What a reply is taken to need at most, when no output limit is set.
 _ASSUMED_OUTPUT = 16_384
 _LONGEST_PAUSE = 1.0
+_SHORTEST_CUT_OFF = 1_000  # a reply that is nearly over is worth more than its last few tokens
+_CHARACTERS_A_TOKEN = 5  # generous, since the server has not counted them yet
 
 
 def require_price(model: Model) -> None:
@@ -40,11 +42,16 @@ async def spend(
 ) -> None:
     """Make a request of about `tokens` if the budget allows it, and record its reply."""
     steps = int(request.purpose == "work")
-    streamed: list[str] = []
+    streamed = 0  # characters
+    if cut_off := await _cut_off(run, model):
+        request = structs.replace(request, cut_off=cut_off[0])
 
     def emit(event: ev.Live) -> None:
+        nonlocal streamed
         if isinstance(event, ev.Delta):
-            streamed.append(event.text)
+            streamed += len(event.text)
+            if request.cut_off and streamed > request.cut_off * _CHARACTERS_A_TOKEN:
+                raise CutOff
         if steps or isinstance(event, ev.Progress):
             run.emit(event)
 
@@ -54,9 +61,12 @@ async def spend(
             reply = await model.reply(request, emit)
         except BaseException as error:
             # A call's arguments do not stream, so a request may be cut before any text shows.
-            if streamed or isinstance(error, asyncio.CancelledError):
-                lost = Usage(0, tokens, estimate_tokens("".join(streamed)), estimated=True)
+            output = request.cut_off if isinstance(error, CutOff) else streamed / BYTES_PER_TOKEN
+            if output or isinstance(error, asyncio.CancelledError):
+                lost = Usage(0, tokens, int(output or 0), estimated=True)
                 await run.record(ev.Abandoned(_priced(model, lost)))
+            if cut_off and isinstance(error, CutOff):
+                raise Halt(Ending.at_limit(cut_off[1])) from None
             raise
         usage = reply.usage or Usage(0, tokens, message_tokens(reply.message), estimated=True)
         usage = _priced(model, structs.replace(usage, steps=steps))
@@ -76,6 +86,21 @@ async def consult(run: Run, model: Model, request: Request, occasion: object = N
         tokens += sum(map(message_tokens, request.messages))
         await spend(run, model, request, tokens, as_event)
     return run.state.consulted[key]
+
+
+async def _cut_off(run: Run, model: Model) -> tuple[int, Limit] | None:
+    """How many tokens of output would alone use up a limit of this run or an ancestor."""
+    accounts = [(run.state.budget, run.state.usage)]
+    for ancestor in run.state.started.lineage:
+        summary = await run.journal.summary(ancestor)
+        accounts.append((summary.budget, summary.usage))
+    rooms: list[tuple[int, Limit]] = []
+    for budget, spent in accounts:
+        if budget.tokens:
+            rooms.append((budget.tokens - spent.tokens, "tokens"))
+        if budget.usd and (price := model.cost(Usage(output_tokens=1_000))):
+            rooms.append((int((budget.usd - (spent.usd or 0)) / price * 1_000), "cost"))
+    return min(((max(room, _SHORTEST_CUT_OFF), limit) for room, limit in rooms), default=None)
 
 
 def _priced(model: Model, usage: Usage) -> Usage:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar, cast
 
 import msgspec
+from msgspec import structs
 
 from untildone.core import events as ev
 from untildone.core.budget import Usage
@@ -27,6 +28,8 @@ class RunState:
         self.budget = started.budget
         self.permissions = started.permissions.upgraded()
         self._ancestors_deadline = started.deadline
+        self.copy: ev.Isolated | None = None  # its own, and not one that it shares with its parent
+        self.told = 0  # how many of the messages in its inbox it has read
         self.seq = 0
         self.usage = Usage()  # its own; the journal's summary adds the children's
         self.seconds = 0.0  # spent working, not waiting for a person
@@ -95,12 +98,14 @@ class RunState:
                 self.finished[event.call] = event
             case ev.UserSaid():
                 self.in_flight.clear()
-            case ev.Decided():
-                self.decisions[event.pending] = event
-                if event.allow and event.always:
-                    self.always_allowed.add(event.tool)
-            case ev.Answered():
-                self.answers[event.pending] = event
+            case ev.Isolated():
+                self.copy = event
+                self.permissions = structs.replace(
+                    self.permissions,
+                    workspace=event.workspace,
+                    origin=event.origin,
+                    shared=event.shared,
+                )
             case ev.Consulted():
                 self.consulted[event.key] = event.reply
             case ev.Noted():
@@ -118,3 +123,16 @@ class RunState:
                 self.outcome, self.last_outcome = event, event.seq
                 self.shown.update(pending.id for pending in event.pending)
                 self.awaited.clear()
+            case _:
+                self._heard_from_user(event)
+
+    def _heard_from_user(self, event: ev.Event) -> None:
+        match event:
+            case ev.Told():
+                self.told = max(self.told, event.number)
+            case ev.Decided():
+                self.decisions[event.pending] = event
+                if event.allow and event.always:
+                    self.always_allowed.add(event.tool)
+            case ev.Answered():
+                self.answers[event.pending] = event

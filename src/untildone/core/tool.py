@@ -1,6 +1,7 @@
 """A function that a model may call."""
 
 import inspect
+import math
 import os
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -17,6 +18,7 @@ from untildone.core.protocols import Model, Workspace
 from untildone.core.run import Run
 
 Ask: TypeAlias = bool | Callable[..., bool]
+_SMALL_CONTEXT = 16_384
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
 
@@ -152,6 +154,12 @@ class ToolSetContext:
     model: Model
     beside: Sequence[ToolSetSpec] = ()  # all of the agent's tools
     on_pause: list[Callable[[], Awaitable[None]]] = field(default_factory=list)  # see `Worker`
+
+    @property
+    def small_model(self) -> bool:
+        """Whether prompts must be short, and tools have few arguments."""
+        is_embedded = self.model.settings.spec.partition(":")[0] == "local"
+        return is_embedded or (self.model.context or math.inf) <= _SMALL_CONTEXT
 
 
 @runtime_checkable

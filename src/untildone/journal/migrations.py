@@ -26,7 +26,11 @@ MIGRATIONS: list[tuple[str, ...]] = [
             PRIMARY KEY (against, id)) WITHOUT ROWID""",
         "CREATE INDEX holds_by_id ON holds (id)",
     ),
-    (),
+    (
+        """CREATE TABLE inbox (
+            run TEXT NOT NULL, number INTEGER NOT NULL, text TEXT NOT NULL,
+            PRIMARY KEY (run, number))""",
+    ),
 ]
 
 

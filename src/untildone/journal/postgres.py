@@ -4,6 +4,7 @@ Every transaction locks runs from the deepest up to the root. So none can deadlo
 that a whole tree contends for is held for the shortest time.
 """
 
+import uuid
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -169,6 +170,23 @@ class PostgresJournal:
         self._renewer.drop(hold)  # first, so that it lapses even if it cannot be deleted
         await self._server.write(lambda db, _again: holds.release(db, hold))
 
+    async def post(self, run: str, text: str) -> None:
+        once = uuid.uuid4().hex  # a write is tried again when its commit goes unconfirmed
+
+        def insert(db: Connection, _again: bool) -> None:
+            _locked(db, [run])
+            db.execute(
+                "INSERT INTO untildone_inbox SELECT %s, count(*) + 1, %s, %s FROM untildone_inbox"
+                " WHERE run = %s ON CONFLICT (id) DO NOTHING",
+                [run, once, _text(text), run],
+            )
+
+        await self._server.write(insert)
+
+    async def inbox(self, run: str, after: int) -> list[str]:
+        query = "SELECT text FROM untildone_inbox WHERE run = %s AND number > %s ORDER BY number"
+        return await self._server.read(lambda db: [t for (t,) in db.execute(query, [run, after])])
+
     async def request_cancel(self, run: str) -> None:
         query = "UPDATE untildone_runs SET cancel = true WHERE id = %s"
         if not await self._server.write(lambda db, _: db.execute(query, [_text(run)]).rowcount):
@@ -185,6 +203,7 @@ class PostgresJournal:
             if not tree and not again:
                 raise rows.no_such_run(run)
             db.execute("DELETE FROM untildone_events WHERE run = ANY(%s)", [tree])
+            db.execute("DELETE FROM untildone_inbox WHERE run = ANY(%s)", [tree])
             db.execute("DELETE FROM untildone_holds WHERE run = ANY(%s)", [tree])
             db.execute("DELETE FROM untildone_runs WHERE id = ANY(%s)", [tree])
 

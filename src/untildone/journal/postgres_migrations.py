@@ -32,7 +32,11 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "CREATE INDEX ON untildone_holds (against)",
         "CREATE INDEX ON untildone_holds (run)",
     ),
-    (),
+    (
+        """CREATE TABLE untildone_inbox (
+            run TEXT COLLATE "C" NOT NULL, number BIGINT NOT NULL, id TEXT NOT NULL UNIQUE,
+            text TEXT NOT NULL, PRIMARY KEY (run, number))""",
+    ),
 ]
 
 

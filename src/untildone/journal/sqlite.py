@@ -133,6 +133,14 @@ class SqliteJournal:
     async def release(self, hold: str) -> None:
         await self._database.write(lambda db: db.execute("DELETE FROM holds WHERE id = ?", (hold,)))
 
+    async def post(self, run: str, text: str) -> None:
+        query = "INSERT INTO inbox SELECT ?1, count(*) + 1, ?2 FROM inbox WHERE run = ?1"
+        await self._database.write(lambda db: _row(db, run) and db.execute(query, (run, text)))
+
+    async def inbox(self, run: str, after: int) -> list[str]:
+        query = "SELECT text FROM inbox WHERE run = ? AND number > ? ORDER BY number"
+        return await self._database.read(lambda db: [t for (t,) in db.execute(query, (run, after))])
+
     async def request_cancel(self, run: str) -> None:
         query = "UPDATE runs SET cancel = 1 WHERE id = ?"
         if not await self._database.write(lambda db: db.execute(query, (run,)).rowcount):
@@ -148,6 +156,7 @@ class SqliteJournal:
 
         def remove(db: Connection) -> None:
             db.execute(f"DELETE FROM events WHERE run IN ({tree})", (run,))
+            db.execute(f"DELETE FROM inbox WHERE run IN ({tree})", (run,))
             db.execute(f"DELETE FROM holds WHERE run IN ({tree})", (run,))
             if not db.execute(f"DELETE FROM runs WHERE id IN ({tree})", (run,)).rowcount:
                 raise rows.no_such_run(run)

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from untildone.core import events as ev
 from untildone.core import threads
-from untildone.core.conversation import OUTCOME_UNKNOWN
+from untildone.core.arguments import unquoted
+from untildone.core.conversation import OUTCOME_UNKNOWN, USER_SAYS
 from untildone.core.ending import Ending, Halt
-from untildone.core.errors import FatalToolError, JournalError, StaleOwner, ToolError
-from untildone.core.messages import File, Image, Json, ToolCall
+from untildone.core.errors import FatalToolError, JournalError, NotFound, StaleOwner, ToolError
+from untildone.core.messages import File, Image, Json, ToolCall, sorted_parts
 from untildone.core.run import Run
 from untildone.core.text import cut, did_you_mean, digest
 from untildone.core.tool import Tool, ToolContext
@@ -29,7 +30,7 @@ async def call_tool(
     began = time.monotonic()
     try:
         tool = _find(tools, call)
-        arguments = tool.validate(call.arguments)
+        arguments = tool.validate(unquoted(call.arguments, tool.parameters))
         if refusal := _refusal(run, tool, call, arguments):
             await run.record(ev.ToolFinished(call.id, call.name, refusal, "denied"))
             return
@@ -48,7 +49,14 @@ async def call_tool(
         finished = ev.ToolFinished(call.id, call.name, detail, "fatal", seconds=_since(began))
     except Exception as error:
         text = _observation(call, error, longest)
-        finished = ev.ToolFinished(call.id, call.name, text, "error", seconds=_since(began))
+        finished = ev.ToolFinished(
+            call.id,
+            call.name,
+            text,
+            "error",
+            seconds=_since(began),
+            not_found=isinstance(error, NotFound),
+        )
     await run.record(finished)
 
 
@@ -88,7 +96,7 @@ def _refusal(run: Run, tool: Tool, call: ToolCall, arguments: Json) -> str | Non
         return None
     if decided.allow:
         return None
-    return f"{refusal} The user says: {decided.reason}" if decided.reason else refusal
+    return f"{refusal} {USER_SAYS} {decided.reason}" if decided.reason else refusal
 
 
 def _needs_approval(run: Run, tool: Tool, pending_id: str, arguments: Json) -> bool:
@@ -148,8 +156,7 @@ async def invoke(run: Run, tool: Tool, call: str, arguments: Json, longest: int)
 def as_result(value: object) -> tuple[str, tuple[Image, ...], tuple[File, ...]]:
     """The parts of a result. A list may mix pictures and documents with anything else."""
     parts = value if isinstance(value, list | tuple) else [value]
-    images = tuple(part for part in parts if isinstance(part, Image))
-    files = tuple(part for part in parts if isinstance(part, File))
+    images, files = sorted_parts(parts)
     if not images and not files:
         return _as_text(value) or "(empty)", (), ()
     texts = [_as_text(part) for part in parts if not isinstance(part, Image | File)]

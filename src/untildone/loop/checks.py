@@ -13,13 +13,13 @@ from untildone.core import events as ev
 from untildone.core.checks import Attempt, Check, PreparedCheck
 from untildone.core.ending import Ending
 from untildone.core.protocols import FileChange, Model, Workspace
-from untildone.core.run import Run
+from untildone.core.run import Run, Worker
 from untildone.core.text import digest
 
 if TYPE_CHECKING:
     from untildone.core.output import OutputType
 
-FEEDBACK = "Not done yet. {failures}\n\nMend this, then answer again."
+FEEDBACK = "Not done yet. {failures}\n\nFix this, then answer again."
 UNDONE = "{path} is protected, so the change to it was undone."
 PROTECTED = "Protected files are unchanged"
 SETTLED = "The checks hold on the same files"
@@ -33,6 +33,7 @@ class Checks:
     judge: Model
     workspace: Workspace | None = None
     output: "OutputType | None" = None
+    after_each_edit: bool = False  # for a small model, which seldom runs the tests itself
 
     async def prepare(self, run: Run, *, secretly: bool = False) -> None:
         """Let each check look at the starting state, unless it has done so for this task."""
@@ -42,7 +43,24 @@ class Checks:
                 findings, briefing = await cast(PreparedCheck, check).prepare(run, self.workspace)
                 await run.record(ev.Prepared(key, findings, "" if secretly else briefing))
 
-    async def attempt(self, run: Run, answer: str) -> None:
+    async def look_early(self, run: Run, worker: Worker) -> bool:
+        """Check unseen changes without an answer, if tests can judge them. True when none fails."""
+        talk = run.state.conversation
+        if (
+            not (talk.has_way_out and self.workspace)
+            or self.output
+            or talk.open_calls
+            or talk.unchecked
+        ):
+            return False
+        files = await self.workspace.changes()
+        if not files or _digest_of(files) == talk.checked_files:
+            return False
+        await worker.pause()
+        await self.attempt(run, "", early=True)
+        return talk.verdict is not None and not talk.verdict.feedback
+
+    async def attempt(self, run: Run, answer: str, *, early: bool = False) -> None:
         """Check an answer, and record the results with the worker's feedback."""
         restored = await self.workspace.restore_protected() if self.workspace else ()
         attempt = await self.shown(run, answer)
@@ -55,8 +73,11 @@ class Checks:
         notes += [f"The user accepted this: {r.review}" for r in results if r.passed and r.review]
         notes += await self.workspace.cautions() if self.workspace else ()
         fingerprint = _fingerprint(answer, attempt.files, results)
+        files = _digest_of(await self.workspace.changes()) if self.workspace else ""
         await run.record(
-            ev.AttemptEnded(attempt.number, tuple(results), feedback, fingerprint, tuple(notes))
+            ev.AttemptEnded(
+                attempt.number, tuple(results), feedback, fingerprint, tuple(notes), files, early
+            )
         )
 
     async def shown(self, run: Run, answer: str) -> Attempt:
@@ -178,7 +199,11 @@ class _Round:
             await self._attempt._run.record(ev.Checked(self._attempt.number, result))
 
 
+def _digest_of(files: Sequence[FileChange]) -> str:
+    return digest([(file.path, file.digest) for file in files])
+
+
 def _fingerprint(answer: str, files: Sequence[FileChange], results: list[ev.CheckResult]) -> str:
     # A judge words the same complaint anew each time, so only its verdict counts.
     ways = [(r.passed, _NOISE.sub("", r.feedback) if r.by == "program" else "") for r in results]
-    return digest(answer.strip(), [(file.path, file.digest) for file in files], ways)
+    return digest(answer.strip(), _digest_of(files), ways)

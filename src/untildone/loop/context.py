@@ -2,7 +2,7 @@
 
 import contextlib
 
-from untildone.core.conversation import Conversation, shortened
+from untildone.core.conversation import Conversation, is_from_user, shortened
 from untildone.core.errors import ContextOverflow, ModelError
 from untildone.core.events import Trimmed
 from untildone.core.messages import Message, Request, ToolMessage, UserMessage
@@ -50,11 +50,15 @@ async def _shrink(run: Run, model: Model, context: int, learned: int | None = No
             await run.record(Trimmed(before, keep, context=learned))
 
     async def summarise(before: int) -> None:
-        old = [message for message in talk.messages[:before] if not talk.is_pinned(message)]
+        kept = _kept(talk, before, context // 3)
+        old = [message for place, message in enumerate(talk.messages[:before]) if place not in kept]
         tokens = min(context // 10, _LONGEST_SUMMARY_TOKENS)
-        if sum(map(message_tokens, old)) > tokens + message_tokens(UserMessage(SUMMARY_HEADING)):
-            summary = await _summary(run, model, old, context, tokens)
-            await run.record(Trimmed(before, summary=summary, context=learned))
+        verbatim = _verbatim(run, context // 2)
+        if sum(map(message_tokens, old)) > tokens + message_tokens(
+            UserMessage(SUMMARY_HEADING + verbatim)
+        ):
+            summary = await _summary(run, model, old, context, tokens) + verbatim
+            await run.record(Trimmed(before, summary=summary, context=learned, kept=kept))
 
     await shorten(_start_of_recent(talk, context // 8), _OLD_RESULT_CHARACTERS)
     if talk.tokens > context * _ROOMY:
@@ -66,6 +70,31 @@ async def _shrink(run: Run, model: Model, context: int, learned: int | None = No
         await shorten(len(talk.messages), _OLD_RESULT_CHARACTERS)
     if talk.tokens >= context:
         await summarise(len(talk.messages))
+
+
+def _kept(talk: Conversation, before: int, tokens: int) -> tuple[int, ...]:
+    """The places of the user's messages. Only past `tokens` do the oldest go to the summary."""
+    kept = []
+    for place, message in reversed(list(enumerate(talk.messages[:before]))):
+        if isinstance(message, UserMessage) and is_from_user(message):
+            tokens -= message_tokens(message)
+            if tokens >= 0 or talk.is_pinned(message):
+                kept.append(place)
+    return tuple(reversed(kept))
+
+
+def _verbatim(run: Run, room: int) -> str:
+    """What must outlast a summary, and is in no message of the user's own."""
+    history = run.state.conversation.history
+    said = [f"- {m.text}" for m in history if isinstance(m, ToolMessage) and is_from_user(m)]
+    plan = run.state.notes.get("plan", {}).get("items", ())
+    steps = [f"- [{item['status']}] {item['text']}" for item in plan]
+    sections = {"The user's replies": said, "Your plan": steps}
+    return "".join(
+        f"\n\n{title}:\n" + cut("\n".join(lines), room)
+        for title, lines in sections.items()
+        if lines
+    )
 
 
 def _start_of_recent(talk: Conversation, tokens: int) -> int:
@@ -87,6 +116,9 @@ async def _summary(run: Run, model: Model, old: list[Message], context: int, tok
     request = Request(SUMMARY_SYSTEM, (prompt,), purpose="summary", max_output=max(tokens, 16))
     summary = ""
     with contextlib.suppress(ContextOverflow):
-        summary = (await consult(run, model, request)).message.text.strip()
+        reply = await consult(run, model, request)
+        summary = (
+            "" if reply.problem else reply.message.text.strip()
+        )  # one that was cut off misleads
     # Without a summary, the two ends of the record are better than nothing.
     return SUMMARY_HEADING + cut(summary or record, tokens * 3)

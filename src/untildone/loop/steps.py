@@ -8,6 +8,7 @@ from untildone.core.state import RunState
 
 SAME_FAILURES = 3
 REPEATED_STEPS = 4
+REPEATED_POLLS = 30
 
 
 class Work:
@@ -24,6 +25,9 @@ def next_step(state: RunState) -> Work | CheckAnswer | Ending:
         return Ending("failed", detail=talk.fatal)
     if talk.open_calls:
         return Work()
+    if talk.unchecked and talk.gives_up(talk.answer or ""):
+        detail = "The worker says that the task cannot be done honestly."
+        return Ending("waiting", "blocked", detail, advice="Resume with your decision.")
     if talk.unchecked:
         return CheckAnswer(talk.answer or "") if talk.checks else Ending("answered")
     return _after_verdict(state) or _going_nowhere(state) or Work()
@@ -52,7 +56,7 @@ def _going_nowhere(state: RunState) -> Ending | None:
         detail = f"{talk.errors} steps in a row gave only errors. The last: {talk.last_error}"
         advice = "Resume with a hint or a higher --max-errors."
         return Ending("stopped", "errors", detail, advice=advice)
-    if talk.repeats >= REPEATED_STEPS:
+    if talk.repeats >= REPEATED_STEPS or talk.polls >= REPEATED_POLLS:
         detail = "The worker keeps making the same calls with the same results."
         return Ending("waiting", "stuck", detail, advice="Resume with a hint.")
     return None

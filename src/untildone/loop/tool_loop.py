@@ -70,8 +70,12 @@ class ToolLoop:
         talk = run.state.conversation
 
         def as_event(reply: Reply, usage: Usage, seconds: float) -> ev.Event:
-            message = structs.replace(reply.message, calls=_with_sound_ids(run.state, reply))
-            return ev.Replied(message, usage, self._problem(reply), reply.protocol, seconds)
+            text = reply.message.text if reply.message.text.strip() else ""  # providers refuse it
+            message = structs.replace(
+                reply.message, text=text, calls=_with_sound_ids(run.state, reply)
+            )
+            problem = None if talk.gives_up(text) and not reply.problem else self._problem(reply)
+            return ev.Replied(message, usage, problem, reply.protocol, seconds)
 
         await fit_context(run, self.model)
         try:

@@ -23,5 +23,7 @@ def restore(state: RunState, policy: Policy) -> Restored:
     kind = state.started.kind
     if (home := KINDS.get(kind.partition(".")[0])) is None:
         raise SetupError(f"Run {state.run} is of the unknown kind {kind!r}. Upgrade untildone.")
+    if policy.until is not None and kind not in ("agent", "best_of"):
+        raise SetupError(f"The checks of a {kind} run cannot be replaced. Start a new one.")
     restored: Restored = import_module(home).restore(state, policy)
     return restored

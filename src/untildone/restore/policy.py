@@ -21,6 +21,7 @@ from untildone.dispatch import markers
 from untildone.restore import matches
 from untildone.restore.matches import NotAllowed, Offer
 from untildone.spec import AgentSpec
+from untildone.spec.settings import Strategy
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Policy:
                 state,
                 spec,
                 checks,
-                None if made_here else state.permissions.workspace,
+                None if made_here else state.permissions.home,
             )
         if self.offers:
             agent = self.offers[0].agent
@@ -149,9 +150,13 @@ class Policy:
         agent = replace(
             own,
             instructions=spec.instructions,
+            project_instructions=spec.project_instructions,
+            strategy=Strategy(worker=(spec.worker,) if spec.worker else ()),
             tools=matches.own_tools(spec.tools, own),
             output=own.output if spec.output else None,
         )
+        if spec.worker not in (own.strategy.worker or [None]):
+            raise NotAllowed("worker", f"Its worker is not {spec.worker or 'the built-in one'}.")
         any_command = ceiling.cluster and ToolSetSpec(set="shell") in own.spec.tools
         live = matches.own_checks(
             checks,

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import secrets
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass
 from typing import NoReturn, TypeAlias
 
@@ -14,6 +14,7 @@ from untildone.core import events as ev
 from untildone.core.budget import Budget
 from untildone.core.codec import cleaned
 from untildone.core.errors import JournalError, RunConflict, SetupError, StaleOwner
+from untildone.core.messages import File, Image, sorted_parts
 from untildone.core.permissions import Permissions
 from untildone.core.protocols import Dispatcher, Journal
 from untildone.core.run import Job, Program, Run, stamp
@@ -84,9 +85,10 @@ class Runtime:
         *,
         budget: Budget | None = None,
         approve_all: bool = False,
+        attachments: Sequence[Image | File] = (),
     ) -> Handle:
         def said(state: RunState) -> ev.Event | None:
-            return None if message is None else message_event(state, message)
+            return None if message is None else message_event(state, message, attachments)
 
         return await self._continue(run, restore, said, budget, approve_all)
 
@@ -106,6 +108,20 @@ class Runtime:
             return ev.Decided(pending.id, allow, pending.tool, reason, always)
 
         return await self._continue(run, restore, decided, budget, approve_all=False)
+
+    async def tell(self, run: str, message: str) -> str:
+        """Have a working run read a message at its next step. Returns its whole id."""
+        require_id(run, "outcome.run")
+        require_text(message, "message")
+        summary = await self.journal.summary(await self.journal.find(run))
+        if summary.kind not in _LISTENING:
+            raise RunConflict(f"Run {summary.run} is a {summary.kind} run. Tell one of its agents.")
+        if summary.status != "running":
+            raise RunConflict(
+                f'Run {summary.run} is {summary.status}. Use: untildone resume {summary.run} "..."'
+            )
+        await self.journal.post(summary.run, cleaned(ev.Told(message)).text)
+        return summary.run
 
     async def cancel(self, run: str) -> ev.Outcome:
         """Interrupt a run, in whichever process it advances. One that has ended stays as it is."""
@@ -178,7 +194,8 @@ class Runtime:
             state = await self.driver.state(run)
             event, restored, after = amendment(state), restore(state), state.seq
             resumed = _changes(state, restored, budget, approve_all)
-            news = event is not None or resumed != ev.Resumed()
+            unread = state.outcome and await self.journal.inbox(run, state.told)
+            news = event is not None or resumed != ev.Resumed() or unread
             if state.outcome is None and not self.dispatcher.local:
                 if news:
                     raise RunConflict(f"Run {run} is running. Wait for it, or cancel it first.")
@@ -222,6 +239,7 @@ class Runtime:
         return None
 
 
+_LISTENING = ("agent", "world.agent", "best_of")
 _SETTLED = ("passed", "answered", "waiting")
 
 
@@ -263,15 +281,15 @@ def require_id(given: object, example: str) -> None:
         raise SetupError(f"Give an id, such as {example}, and not a {type(given).__name__}.")
 
 
-def message_event(state: RunState, message: str) -> ev.Event:
+def message_event(state: RunState, message: str, attachments: Sequence[Image | File]) -> ev.Event:
     """The reply to the run's question if it has one, and otherwise a new turn."""
     require_text(message, "message")
     for pending in state.outcome.pending if state.outcome else ():
-        if pending.reason == "question":
+        if pending.reason == "question" and not attachments:
             return ev.Answered(pending.id, message)
     if state.started.kind not in ("agent", "world.agent"):
         raise RunConflict(f"Run {state.run} has asked no question. Resume it without a message.")
-    return ev.UserSaid(message)
+    return ev.UserSaid(message, *sorted_parts(attachments))
 
 
 def pending_call(state: RunState, call: str | None) -> ev.Pending:

@@ -49,7 +49,8 @@ async def run_command(command: str, permissions: Permissions, *, timeout: float)
             lambda: _plan(program, permissions, scratch), lambda unused: unused.guard.finish()
         )
         try:
-            ran = await _run(plan, toolchain.environment(permissions, str(scratch)), timeout)
+            environment = toolchain.environment(permissions, str(scratch)) | plan.grants.environment
+            ran = await _run(plan, environment, timeout)
         finally:
             restored = await finished(plan.guard.finish)
             await finished(folder.cleanup)  # off the event loop, as it may hold much

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from untildone.core.permissions import Permissions
@@ -25,6 +25,7 @@ class Grants:
     network: bool
     origin: Path | None = None  # where a copy should appear to be
     shared: tuple[str, ...] = ()  # the folders that it takes from there
+    environment: dict[str, str] = field(default_factory=dict)  # what the sandbox needs set
 
 
 def grants_for(permissions: Permissions, rules: Rules) -> Grants:

@@ -15,4 +15,6 @@ class AgentSpec(Struct, frozen=True):
     tools: tuple[ToolSetSpec, ...] = ()
     output: str | None = None  # the name of the answer's type
     sources: dict[str, str] = {}  # agent and tool files, with their hashes
+    project_instructions: bool = False
+    worker: str | None = None  # an outside agent, in place of the built-in worker
     served: bool = False  # while the run is a web server's; a resume from a terminal clears it

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct, structs
 
 from untildone.core.errors import SetupError
 from untildone.core.permissions import Permissions
-from untildone.core.settings import Setting, settings_of
+from untildone.core.settings import Positive, Setting, settings_of
 
 Texts: TypeAlias = tuple[str, ...]
 _TOOLS = (
@@ -37,7 +37,7 @@ class Table(Struct, frozen=True):
         """A list grows by what `other` gives, and anything else is replaced."""
         given = {name: value for name, value in structs.asdict(other).items() if value}
         for name, value in given.items():
-            if isinstance(value, tuple) and name != "tools":
+            if isinstance(value, tuple) and name not in ("tools", "worker"):
                 given[name] = getattr(self, name) + value
         return structs.replace(self, **given)
 
@@ -58,6 +58,12 @@ class Access(Table, frozen=True):
     allow_hosts: Annotated[
         Texts, Setting("A non-public host that the web tools may reach.", "HOST", "--allow-host")
     ] = ()
+    allow_domains: Annotated[
+        Texts,
+        Setting(
+            "A host that commands may reach, without the whole network.", "HOST", "--allow-domain"
+        ),
+    ] = ()
 
     def permissions(self) -> Permissions:
         return Permissions(
@@ -66,6 +72,7 @@ class Access(Table, frozen=True):
             writable=self.allow_write,
             environment=self.allow_env,
             hosts=self.allow_hosts,
+            domains=self.allow_domains,
         )
 
 
@@ -84,6 +91,15 @@ class AgentSettings(Access, frozen=True):
         Texts, Setting("A glob of files that the worker must not change.", "GLOB")
     ] = ()
     ask: Annotated[Texts, Setting("A tool whose calls need approval.", "TOOL")] = ()
+    isolate: Annotated[
+        bool, Setting("Work in a copy of the workspace. `apply` brings the changes over.")
+    ] = False
+    branch: Annotated[
+        str | None, Setting("Work in a copy, and on a pass commit to this new branch.", "NAME")
+    ] = None
+    project_instructions: Annotated[
+        bool | None, Setting("Read AGENTS.md or CLAUDE.md.", flag=False)
+    ] = None
 
     def under(self, folder: Path) -> Self:
         """Tool sets may also be given with commas between them."""
@@ -101,8 +117,38 @@ class AgentSettings(Access, frozen=True):
     def permissions(self) -> Permissions:
         workspace = None if self.workspace is None else workspace_path(self.workspace)
         return structs.replace(
-            super().permissions(), workspace=workspace, ask=self.ask, protect=self.protect
+            super().permissions(),
+            workspace=workspace,
+            ask=self.ask,
+            protect=self.protect,
+            isolate=self.isolate or bool(self.branch),
+            branch=self.branch,
         )
+
+
+class Strategy(Table, frozen=True):
+    """Who does the work, and how often."""
+
+    worker: Annotated[
+        Texts,
+        Setting(
+            "An outside agent: claude, codex, gemini, opencode, acp:COMMAND or cmd:COMMAND.",
+            "NAME",
+        ),
+    ] = ()
+    best_of: Annotated[
+        Positive | None,
+        Setting("Candidates that work in their own copies. The first to pass wins.", "N"),
+    ] = None
+    at_once: Annotated[Positive | None, Setting("Candidates that work at the same time.", "N")] = (
+        None
+    )
+    finish_all: Annotated[
+        bool, Setting("Let all candidates finish, and take the one with the strongest evidence.")
+    ] = False
+    draft_tests: Annotated[
+        bool, Setting("First have acceptance tests written for the task, for you to approve.")
+    ] = False
 
 
 class TimedCommand(Struct, frozen=True):

@@ -135,9 +135,11 @@ class AgentNode:
             if given_up.get(key, run.state.seq) < run.state.last_outcome:
                 continue
             outcome = await run.child(key, agent.job(task, self.checks, within=within))
-            if outcome.reason != "stuck":
+            if outcome.reason not in ("stuck", "blocked"):
                 break
-            question = f"Node {self.name} (run {outcome.run}) is stuck. What hint can you give it?"
+            question = f"Node {self.name} (run {outcome.run}) is {outcome.reason}."
+            question += " What hint can you give it?"
+            question += f" It said: {outcome.answer}" if outcome.reason == "blocked" else ""
             task += f"\n\n{run.ask(key, question)}"
         if outcome.status not in ("passed", "answered"):
             if outcome.status != "failed" and key not in given_up:

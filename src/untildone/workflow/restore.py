@@ -17,7 +17,7 @@ def restore(state: RunState, policy: Policy) -> Restored:
     if policy.model:
         raise SetupError("A workflow's models are set in its code. Resume it without model flags.")
     workflow = _offered(spec, policy) if policy.ceiling else _loaded(spec)
-    policy.require_folder(state, state.permissions.workspace)
+    policy.require_folder(state, state.permissions.home)
     return workflow._restore(state)
 
 

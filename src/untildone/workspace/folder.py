@@ -6,9 +6,11 @@ import tempfile
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from pathlib import Path
 
+from untildone.core.ending import Ending
 from untildone.core.errors import ToolError
 from untildone.core.permissions import Permissions
 from untildone.core.protocols import FileChange
+from untildone.core.run import Run
 from untildone.core.text import cut
 from untildone.core.threads import finished
 from untildone.workspace import disk
@@ -78,6 +80,9 @@ class Folder:
             yield await finished(lambda: make_copy(self._permissions, folder))
         finally:
             await finished(scratch.cleanup)
+
+    async def conclude(self, run: Run, ending: Ending) -> Ending:
+        return ending
 
     def caution(self, text: str) -> None:
         self._cautions.append(text)
