@@ -213,6 +213,48 @@ async def test_runs_are_listed_newest_first_and_filtered(journal):
     assert await ids(journal, limit=1, offset=1) == ["two"]
 
 
+async def test_search_finds_words_anywhere_in_tasks_follow_ups_and_answers(journal):
+    await journal.create(first("a", "Tidy the reports. " * 30 + "Then ÉCRIRE the Straße list."))
+    await journal.create(first("b", "Run pytest on parseDate 日本語のテスト"))
+    await journal.create(first("c", "Count the hedgehogs", lineage=("a",)))
+    await add(journal, "a", ev.UserSaid("Also Привет"), ev.Answered("q", "marmalade"))
+    await add(journal, "a", ev.Told("use tabs", 1), ev.Told("our own notice"))
+    await add(journal, "b", ev.Outcome("answered", answer="See load_zebra in the reports."))
+    for words in ["écrire", "list ecrire tidy", "STRASSE", "ПРИВЕТ", "marmal", "tabs"]:
+        assert await ids(journal, search=words) == ["a"], words
+    for words in ["zebra", "load_zebra", "date", "test", "本語", "zebra run"]:
+        assert await ids(journal, search=words) == ["b"], words
+    for words in ["notice", "zebra tidy", "hedgehogs", "'; --", "\0", "\ud800"]:
+        assert await ids(journal, search=words) == [], words
+    assert await ids(journal, search="reports") == await ids(journal, search=" ") == ["b", "a"]
+    assert await ids(journal, search="reports", status="answered") == ["b"]
+    assert await ids(journal, search="HEDGE", parent="a") == ["c"]
+    await journal.delete("b")
+    await journal.create(first("b", "Something else"))
+    assert await ids(journal, search="zebra") == []
+
+
+async def test_a_word_of_many_runs_is_paged_newest_first(journal, monkeypatch):
+    monkeypatch.setattr("untildone.journal.index._FEW", 3)
+    for number in range(8):
+        await journal.create(first(f"r{number}", "Feed the " + ("cat", "dog")[number % 2]))
+    assert await ids(journal, search="dog feed", limit=2, offset=1) == ["r5", "r3"]
+    assert await ids(journal, search="dog cat") == []
+
+
+async def test_runs_are_found_by_their_metadata_and_by_having_a_copy(journal):
+    await journal.create(first("a", metadata={"user": "ann", "tags": {"x": 1, "y": [2]}}))
+    await journal.create(first("b", metadata={"user": "anna", "ticket": 7}))
+    await add(journal, "b", ev.Isolated("/copy", "/origin"))
+    assert (await journal.summary("b")).metadata == {"user": "anna", "ticket": 7}
+    assert await ids(journal, metadata={"user": "ann"}) == ["a"]
+    assert await ids(journal, metadata={"tags": {"y": [2], "x": 1}, "user": "ann"}) == ["a"]
+    assert await ids(journal, metadata={"ticket": 7}) == await ids(journal, isolated=True) == ["b"]
+    assert await ids(journal, metadata={"ticket": "7"}) == []
+    assert await ids(journal, metadata={"user": "ann", "ticket": 7}) == []
+    assert await ids(journal, metadata={}) == ["b", "a"]
+
+
 async def test_delete_takes_the_whole_tree_and_nothing_else(journal):
     for run, lineage in [("a", ()), ("b", ("a",)), ("c", ("a", "b")), ("other", ())]:
         await journal.create(first(run, lineage=lineage))

@@ -7,6 +7,7 @@ from msgspec import Struct, structs
 
 from untildone.core import events as ev
 from untildone.core.budget import Budget, Limit, Usage
+from untildone.core.messages import Json
 
 Admission: TypeAlias = Limit | Literal["go", "wait"]
 # A hold outlives its request only when the process died; claiming the run clears it sooner.
@@ -28,11 +29,13 @@ class RunSummary(Struct, frozen=True):
     reason: ev.Reason | None = None
     usage: Usage = Usage()  # with all descendants
     dearest: Usage | None = None  # the most that one request of a descendant has taken
+    metadata: Json = {}  # the application's own
 
     @classmethod
     def of(cls, started: ev.RunStarted) -> "RunSummary":
         task, at = started.task[:_TASK_PREVIEW], started.at
-        return cls(started.run, started.kind, task, started.lineage, at, at, started.budget)
+        known = (started.run, started.kind, task, started.lineage, at, at, started.budget)
+        return cls(*known, metadata=started.metadata)
 
     def after(self, events: Sequence[ev.Event]) -> "RunSummary":
         budget, last = self.budget, events[-1]

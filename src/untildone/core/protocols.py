@@ -9,7 +9,7 @@ from untildone.core.budget import Usage
 from untildone.core.events import Event, Live, Outcome, RunStarted
 from untildone.core.feed import Feed
 from untildone.core.ledger import Admission, RunSummary
-from untildone.core.messages import Reply, Request, Value
+from untildone.core.messages import Json, Reply, Request, Value
 from untildone.core.permissions import Permissions
 from untildone.core.settings import ModelSettings
 
@@ -99,11 +99,17 @@ class Journal(Protocol):
         status: str | None = None,
         kind: str | None = None,
         search: str | None = None,
+        metadata: Json | None = None,
+        isolated: bool = False,
         before: float | None = None,
         limit: int = 20,
         offset: int = 0,
     ) -> list[RunSummary]:
-        """The children of `parent`, or else root runs, newest first. `before` bounds the start."""
+        """The children of `parent`, or else root runs, newest first. `before` bounds the start.
+
+        Each word of `search` must start a word of the run's id, task, follow-ups or answers, in
+        any case. Each key of `metadata` must be equal. `isolated` keeps those with a copy.
+        """
 
     async def reserve(self, hold: str, runs: Sequence[str], need: Usage) -> Admission:
         """Apply `ledger.admit` to a lineage, the asking run last; on "go", hold against each."""

@@ -5,10 +5,12 @@ that an older release refuses the journal and does not misread it.
 """
 
 import sqlite3
+from collections.abc import Callable
 
+from untildone.journal.index import Index
 from untildone.journal.rows import newer_format
 
-MIGRATIONS: list[tuple[str, ...]] = [
+MIGRATIONS: list[tuple[str | Callable[[Index], None], ...]] = [
     (
         """CREATE TABLE runs (
             id TEXT PRIMARY KEY, root TEXT NOT NULL, parent TEXT, kind TEXT NOT NULL,
@@ -30,6 +32,11 @@ MIGRATIONS: list[tuple[str, ...]] = [
         """CREATE TABLE inbox (
             run TEXT NOT NULL, number INTEGER NOT NULL, text TEXT NOT NULL,
             PRIMARY KEY (run, number))""",
+        "CREATE INDEX runs_by_status ON runs (parent, status, started)",
+        """CREATE TABLE terms (
+            term BLOB NOT NULL, run TEXT NOT NULL, PRIMARY KEY (run, term)) WITHOUT ROWID""",
+        Index.fill,
+        "CREATE INDEX runs_by_term ON terms (term)",
     ),
 ]
 
@@ -49,7 +56,10 @@ def migrate(db: sqlite3.Connection, place: object) -> None:
             return
         for statements in MIGRATIONS[_version(db) :]:
             for statement in statements:
-                db.execute(statement)
+                if isinstance(statement, str):
+                    db.execute(statement)
+                else:
+                    statement(Index(db.execute))
         db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
 
 

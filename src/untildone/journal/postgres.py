@@ -14,9 +14,11 @@ from untildone.core import codec, ledger
 from untildone.core.budget import Usage
 from untildone.core.events import Event, RunStarted
 from untildone.core.ledger import Admission, RunSummary
+from untildone.core.messages import Json
 from untildone.journal import postgres_holds as holds
 from untildone.journal import rows
 from untildone.journal.postgres_feed import PostgresFeed
+from untildone.journal.postgres_migrations import index_in
 from untildone.journal.postgres_server import Server
 
 _NO_PARENT = ""  # an index serves `= ''`, and not `IS NOT DISTINCT FROM NULL`
@@ -57,6 +59,7 @@ class PostgresJournal:
                 (*row, started.at, codec.encode(summary)),
             ).rowcount:
                 _insert(db, [started])
+                index_in(db).add(summary, [started])
                 return True
             return again and _is_stored(db, started)
 
@@ -89,6 +92,7 @@ class PostgresJournal:
                 return summary
             rows.require_turn(events, epoch, owner, last_seq)
             _insert(db, events)
+            index_in(db).add(summary, events)
             summary = summary.after(events)
             db.execute(
                 "UPDATE untildone_runs"
@@ -134,25 +138,25 @@ class PostgresJournal:
         status: str | None = None,
         kind: str | None = None,
         search: str | None = None,
+        metadata: Json | None = None,
+        isolated: bool = False,
         before: float | None = None,
         limit: int = 20,
         offset: int = 0,
     ) -> list[RunSummary]:
-        query = """SELECT id, summary FROM untildone_runs WHERE parent = %(parent)s
-            AND status = coalesce(%(status)s, status) AND kind = coalesce(%(kind)s, kind)
-            AND (strpos(lower(task), lower(%(search)s)) > 0 OR starts_with(id, %(search)s))
-            AND started < coalesce(%(before)s::float8, 'infinity')
-            ORDER BY started DESC, id LIMIT %(limit)s OFFSET %(offset)s"""
-        values = {
-            "parent": _text(parent or _NO_PARENT),
-            "status": status and _text(status),
-            "kind": kind and _text(kind),
-            "search": _text(search or ""),
-            "before": before,
-            "limit": None if limit < 0 else limit,
-            "offset": max(offset, 0),
-        }
-        return await self._server.read(lambda db: rows.read_summaries(db.execute(query, values)))
+        given = {"parent": parent or _NO_PARENT, "status": status, "kind": kind}
+        equal = {column: _text(value) for column, value in given.items() if value is not None}
+        return await self._server.read(
+            lambda db: index_in(db).runs(
+                equal,
+                search=search and _text(search),
+                metadata=metadata,
+                isolated=isolated,
+                before=before,
+                limit=limit,
+                offset=offset,
+            )
+        )
 
     async def reserve(self, hold: str, runs: Sequence[str], need: Usage) -> Admission:
         def decide(db: Connection, again: bool) -> Admission:
@@ -203,6 +207,7 @@ class PostgresJournal:
             if not tree and not again:
                 raise rows.no_such_run(run)
             db.execute("DELETE FROM untildone_events WHERE run = ANY(%s)", [tree])
+            db.execute("DELETE FROM untildone_terms WHERE run = ANY(%s)", [tree])
             db.execute("DELETE FROM untildone_inbox WHERE run = ANY(%s)", [tree])
             db.execute("DELETE FROM untildone_holds WHERE run = ANY(%s)", [tree])
             db.execute("DELETE FROM untildone_runs WHERE id = ANY(%s)", [tree])

@@ -3,11 +3,14 @@
 The entries keep step with SQLite's, and the same rules hold for them.
 """
 
+from collections.abc import Callable
+
 from psycopg import Connection
 
+from untildone.journal.index import Index
 from untildone.journal.rows import newer_format
 
-MIGRATIONS: list[tuple[str, ...]] = [
+MIGRATIONS: list[tuple[str | Callable[[Index], None], ...]] = [
     (
         """CREATE TABLE untildone_journal (
             identity TEXT NOT NULL DEFAULT left(gen_random_uuid()::text, 8),
@@ -36,8 +39,21 @@ MIGRATIONS: list[tuple[str, ...]] = [
         """CREATE TABLE untildone_inbox (
             run TEXT COLLATE "C" NOT NULL, number BIGINT NOT NULL, id TEXT NOT NULL UNIQUE,
             text TEXT NOT NULL, PRIMARY KEY (run, number))""",
+        "CREATE INDEX ON untildone_runs (parent, status, started)",
+        """CREATE TABLE untildone_terms (
+            term BYTEA NOT NULL, run TEXT COLLATE "C" NOT NULL, PRIMARY KEY (run, term))""",
+        Index.fill,
+        "CREATE INDEX ON untildone_terms (term, run)",
     ),
 ]
+
+
+def index_in(db: Connection) -> Index:
+    # Not prepared, since the best plan depends on the words.
+    return Index(
+        lambda query, values: db.execute(query.replace("?", "%s"), values, prepare=False),
+        "untildone_",
+    )
 
 
 def migrate(db: Connection, place: str) -> str:
@@ -48,7 +64,10 @@ def migrate(db: Connection, place: str) -> str:
             # Read again, since another process may have been quicker.
             for statements in MIGRATIONS[_format(db, place) :]:
                 for statement in statements:
-                    db.execute(statement)
+                    if isinstance(statement, str):
+                        db.execute(statement)
+                    else:
+                        statement(index_in(db))
             db.execute("UPDATE untildone_journal SET format = %s", [len(MIGRATIONS)])
     [(identity,)] = db.execute("SELECT identity FROM untildone_journal")
     return str(identity)

@@ -11,8 +11,10 @@ from untildone.core.budget import Usage
 from untildone.core.events import Event, RunStarted
 from untildone.core.feed import Feed
 from untildone.core.ledger import Admission, RunSummary
+from untildone.core.messages import Json
 from untildone.journal import rows
 from untildone.journal.database import Database
+from untildone.journal.index import Index
 
 _INSERT_EVENT = "INSERT INTO events VALUES (?, ?, ?, ?)"
 
@@ -34,7 +36,10 @@ class SqliteJournal:
                 " summary) VALUES (?, ?, ?, ?, ?, ?, 'running', ?)",
                 (*row, codec.encode(summary)),
             ).rowcount
-            return bool(created and db.execute(_INSERT_EVENT, rows.event_row(started)))
+            if created:
+                db.execute(_INSERT_EVENT, rows.event_row(started))
+                Index(db.execute).add(summary, [started])
+            return bool(created)
 
         if created := await self._database.write(insert):
             self.feed.stored(started, started.lineage)
@@ -60,12 +65,14 @@ class SqliteJournal:
             owner, last_seq, summary = _row(db, run)
             rows.require_turn(events, epoch, owner, last_seq)
             db.executemany(_INSERT_EVENT, map(rows.event_row, events))
-            summary = summary.after(events)
+            was, summary = summary.status, summary.after(events)
             db.execute(
-                "UPDATE runs SET seq = ?, status = ?, summary = ?, cancel = cancel AND ?"
-                " WHERE id = ?",
-                (events[-1].seq, summary.status, codec.encode(summary), epoch is not None, run),
+                "UPDATE runs SET seq = ?, summary = ?, cancel = cancel AND ? WHERE id = ?",
+                (events[-1].seq, codec.encode(summary), epoch is not None, run),
             )
+            if summary.status != was:  # setting it rewrites its index, even to the same value
+                db.execute("UPDATE runs SET status = ? WHERE id = ?", (summary.status, run))
+            Index(db.execute).add(summary, events)
             if summary.lineage and (charge := ledger.charge_of(events)):
                 for ancestor in summary.lineage:
                     charged = codec.encode(_row(db, ancestor)[2].charged(charge))
@@ -104,16 +111,25 @@ class SqliteJournal:
         status: str | None = None,
         kind: str | None = None,
         search: str | None = None,
+        metadata: Json | None = None,
+        isolated: bool = False,
         before: float | None = None,
         limit: int = 20,
         offset: int = 0,
     ) -> list[RunSummary]:
-        query = """SELECT id, summary FROM runs WHERE parent IS ?1
-            AND (?2 IS NULL OR status = ?2) AND (?3 IS NULL OR kind = ?3)
-            AND (?4 IS NULL OR instr(lower(task), lower(?4)) OR instr(id, ?4) = 1)
-            AND (?5 IS NULL OR started < ?5) ORDER BY started DESC LIMIT ?6 OFFSET ?7"""
-        values = (parent, status, kind, search, before, limit, offset)
-        return await self._database.read(lambda db: rows.read_summaries(db.execute(query, values)))
+        given = {"status": status, "kind": kind}
+        equal = {"parent": parent} | {k: v for k, v in given.items() if v is not None}
+        return await self._database.read(
+            lambda db: Index(db.execute).runs(
+                equal,
+                search=search,
+                metadata=metadata,
+                isolated=isolated,
+                before=before,
+                limit=limit,
+                offset=offset,
+            )
+        )
 
     async def reserve(self, hold: str, runs: Sequence[str], need: Usage) -> Admission:
         def decide(db: Connection) -> Admission:
@@ -156,6 +172,7 @@ class SqliteJournal:
 
         def remove(db: Connection) -> None:
             db.execute(f"DELETE FROM events WHERE run IN ({tree})", (run,))
+            db.execute(f"DELETE FROM terms WHERE run IN ({tree})", (run,))
             db.execute(f"DELETE FROM inbox WHERE run IN ({tree})", (run,))
             db.execute(f"DELETE FROM holds WHERE run IN ({tree})", (run,))
             if not db.execute(f"DELETE FROM runs WHERE id IN ({tree})", (run,)).rowcount:
