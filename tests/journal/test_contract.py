@@ -255,6 +255,14 @@ async def test_runs_are_found_by_their_metadata_and_by_having_a_copy(journal):
     assert await ids(journal, metadata={}) == ["b", "a"]
 
 
+async def test_a_message_that_is_posted_again_under_its_name_is_kept_once(journal):
+    await journal.create(first("a"))
+    for text, request in [("Hurry", "r1"), ("Hurry", "r1"), ("Hurry", ""), ("Stop", "")]:
+        await journal.post("a", text, request)
+    assert await journal.inbox("a", 0) == ["Hurry", "Hurry", "Stop"]
+    assert (await journal.posted("a"))[0] == "r1"
+
+
 async def test_delete_takes_the_whole_tree_and_nothing_else(journal):
     for run, lineage in [("a", ()), ("b", ("a",)), ("c", ("a", "b")), ("other", ())]:
         await journal.create(first(run, lineage=lineage))

@@ -116,8 +116,14 @@ class Journal(Protocol):
 
     async def release(self, hold: str) -> None: ...
 
-    async def post(self, run: str, text: str) -> None:
-        """Leave a message for a run, whose owner alone can append to it."""
+    async def post(self, run: str, text: str, request: str = "") -> None:
+        """Leave a message for a run, whose owner alone can append to it.
+
+        A second message with the same `request`, which is the sender's name for it, is ignored.
+        """
+
+    async def posted(self, run: str) -> list[str]:
+        """The `request` of each message that was posted to a run."""
 
     async def inbox(self, run: str, after: int) -> list[str]:
         """The messages that were posted to a run, less the first `after`."""

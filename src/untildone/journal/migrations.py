@@ -30,8 +30,8 @@ MIGRATIONS: list[tuple[str | Callable[[Index], None], ...]] = [
     ),
     (
         """CREATE TABLE inbox (
-            run TEXT NOT NULL, number INTEGER NOT NULL, text TEXT NOT NULL,
-            PRIMARY KEY (run, number))""",
+            run TEXT NOT NULL, number INTEGER NOT NULL, text TEXT NOT NULL, id TEXT NOT NULL,
+            PRIMARY KEY (run, number), UNIQUE (run, id))""",
         "CREATE INDEX runs_by_status ON runs (parent, status, started)",
         """CREATE TABLE terms (
             term BLOB NOT NULL, run TEXT NOT NULL, PRIMARY KEY (run, term)) WITHOUT ROWID""",

@@ -174,18 +174,22 @@ class PostgresJournal:
         self._renewer.drop(hold)  # first, so that it lapses even if it cannot be deleted
         await self._server.write(lambda db, _again: holds.release(db, hold))
 
-    async def post(self, run: str, text: str) -> None:
-        once = uuid.uuid4().hex  # a write is tried again when its commit goes unconfirmed
+    async def post(self, run: str, text: str, request: str = "") -> None:
+        once = request or uuid.uuid4().hex  # a write whose commit goes unconfirmed is tried again
 
         def insert(db: Connection, _again: bool) -> None:
             _locked(db, [run])
             db.execute(
                 "INSERT INTO untildone_inbox SELECT %s, count(*) + 1, %s, %s FROM untildone_inbox"
-                " WHERE run = %s ON CONFLICT (id) DO NOTHING",
+                " WHERE run = %s ON CONFLICT (run, id) DO NOTHING",
                 [run, once, _text(text), run],
             )
 
         await self._server.write(insert)
+
+    async def posted(self, run: str) -> list[str]:
+        query = "SELECT id FROM untildone_inbox WHERE run = %s ORDER BY number"
+        return await self._server.read(lambda db: [each for (each,) in db.execute(query, [run])])
 
     async def inbox(self, run: str, after: int) -> list[str]:
         query = "SELECT text FROM untildone_inbox WHERE run = %s AND number > %s ORDER BY number"

@@ -37,8 +37,8 @@ MIGRATIONS: list[tuple[str | Callable[[Index], None], ...]] = [
     ),
     (
         """CREATE TABLE untildone_inbox (
-            run TEXT COLLATE "C" NOT NULL, number BIGINT NOT NULL, id TEXT NOT NULL UNIQUE,
-            text TEXT NOT NULL, PRIMARY KEY (run, number))""",
+            run TEXT COLLATE "C" NOT NULL, number BIGINT NOT NULL, id TEXT NOT NULL,
+            text TEXT NOT NULL, PRIMARY KEY (run, number), UNIQUE (run, id))""",
         "CREATE INDEX ON untildone_runs (parent, status, started)",
         """CREATE TABLE untildone_terms (
             term BYTEA NOT NULL, run TEXT COLLATE "C" NOT NULL, PRIMARY KEY (run, term))""",

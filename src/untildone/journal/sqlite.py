@@ -2,6 +2,7 @@
 
 import json
 import time
+import uuid
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from sqlite3 import Connection
@@ -149,9 +150,15 @@ class SqliteJournal:
     async def release(self, hold: str) -> None:
         await self._database.write(lambda db: db.execute("DELETE FROM holds WHERE id = ?", (hold,)))
 
-    async def post(self, run: str, text: str) -> None:
-        query = "INSERT INTO inbox SELECT ?1, count(*) + 1, ?2 FROM inbox WHERE run = ?1"
-        await self._database.write(lambda db: _row(db, run) and db.execute(query, (run, text)))
+    async def post(self, run: str, text: str, request: str = "") -> None:
+        query = """INSERT OR IGNORE INTO inbox
+            SELECT ?1, count(*) + 1, ?2, ?3 FROM inbox WHERE run = ?1"""
+        row = (run, text, request or uuid.uuid4().hex)
+        await self._database.write(lambda db: _row(db, run) and db.execute(query, row))
+
+    async def posted(self, run: str) -> list[str]:
+        query = "SELECT id FROM inbox WHERE run = ? ORDER BY number"
+        return await self._database.read(lambda db: [each for (each,) in db.execute(query, (run,))])
 
     async def inbox(self, run: str, after: int) -> list[str]:
         query = "SELECT text FROM inbox WHERE run = ? AND number > ? ORDER BY number"
