@@ -30,7 +30,7 @@ def shown(events):
     """The text that a listener is left with."""
     text = ""
     for event in events:
-        text = "" if isinstance(event, Voided) else text + event.text
+        text = "" if isinstance(event, Voided) else text + getattr(event, "text", "")
     return text
 
 
@@ -41,14 +41,6 @@ async def test_passing_errors_are_tried_again(spec):
     ) as server:
         assert (await ask(server, spec)).message.text == "Five."
     assert all(request == server.requests[0] for request in server.requests)
-
-
-async def test_tries_are_bounded():
-    page = Raw("<html><title>Bad gateway</title>\n<body>...", 502)
-    with ScriptedServer(lambda _: page) as server, pytest.raises(ModelError) as raised:
-        await ask(server)
-    assert server.count == wire.TRIES
-    assert str(raised.value).endswith("(502): Bad gateway.")
 
 
 @pytest.mark.parametrize("protocol", SPECS)

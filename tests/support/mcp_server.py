@@ -13,7 +13,7 @@ def call(name, arguments):
     if name == "hang":
         return None
     if name == "picture":
-        return {"content": [{"type": "image", "data": "cGljdHVyZQ==", "mimeType": "image/png"}]}
+        return {"content": [{"type": "image", "data": "iVBORw0KGgo=", "mimeType": "image/png"}]}
     text = json.dumps(dict(os.environ) if name == "environment" else arguments)
     return {"content": [{"type": "text", "text": text}], "isError": name == "refuse"}
 

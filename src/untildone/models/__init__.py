@@ -1,7 +1,7 @@
 """Models, by their spec."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from untildone.core.protocols import Model
@@ -9,8 +9,10 @@ from untildone.core.settings import MODEL_SETTINGS, ModelSettings
 from untildone.models.factory import chosen as chosen
 from untildone.models.factory import connect as connect
 from untildone.models.factory import connect_judge as connect_judge
+from untildone.models.factory import credentials_of as credentials_of
 from untildone.models.factory import default_spec as default_spec
 from untildone.models.factory import exact_request as exact_request
+from untildone.models.factory import same_server as same_server
 
 __all__ = ["model"]
 
@@ -29,12 +31,20 @@ def takes_model_settings(function: _F) -> _F:
 
 
 @takes_model_settings
-def model(spec: str, **settings: Any) -> Model:
+def model(
+    spec: str,
+    *,
+    api_key: str | None = None,
+    headers: Mapping[str, str] | None = None,
+    **settings: Any,
+) -> Model:
     """A model for `Agent(model=...)` or `Judge(model=...)`.
 
     Args:
         spec: `local`, or `PROVIDER:NAME`.
+        api_key: In place of the provider's environment variable. It is never stored or shown.
+        headers: Sent with every request. Their values are treated as keys.
         settings: Such as `base_url` and `temperature`. They are stored with the run, so put no
             key in `extra_body`.
     """
-    return connect(ModelSettings(spec).updated(settings))
+    return connect(ModelSettings(spec).updated(settings), api_key, headers)

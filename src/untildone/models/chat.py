@@ -5,8 +5,10 @@ from itertools import groupby
 
 from untildone.core.messages import (
     AssistantMessage,
+    Image,
     Json,
     Message,
+    Part,
     Request,
     ToolCall,
     ToolMessage,
@@ -21,17 +23,15 @@ from untildone.models.encoding import (
     call_id,
     data_url,
     encode,
-    own,
     tool_list,
     tool_name,
     transcript,
 )
 from untildone.models.providers import kind_of
-from untildone.models.schemas import openai_format, with_schema_note
+from untildone.models.schemas import SCHEMA_REFUSAL, openai_format, with_schema_note
 from untildone.models.wire import WireModel
 
 _BRIDGE = {"role": "assistant", "content": "I see."}
-_NO_IMAGES = "\n[The result has an image, which this model cannot be shown.]"
 # Gemini 3 refuses a past turn without a signature, and documents this one for others' calls.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
@@ -41,11 +41,11 @@ class ChatModel(WireModel):
     draft = ChatDraft
     dispensable = {
         "usage reports": "stream_options|include_usage",
-        "structured output": "response_format|json_schema",
+        "structured output": SCHEMA_REFUSAL,
+        "prompt caching": "cache_control|prompt_cache_key",
         "max_tokens": "max_completion_tokens",
         "temperature": "temperature",
         "stop sequences": r"\bstop\b",
-        "images": r"\bimage(s|_url)?\b|multimodal|\bvision\b",
         "earlier reasoning": r"reasoning(_content|_details)?\b.*(unsupported|not permitted)",
         "two turns in a row": "roles must alternate|unexpected role 'user' after",
     }
@@ -59,9 +59,10 @@ class ChatModel(WireModel):
         enforced = not request.tools and self.has("structured output")
         if schema and (not enforced or request.purpose == "work"):
             system = with_schema_note(system, schema)
-        caching = request.purpose == "work" and self.settings.spec.startswith(
-            "openrouter:anthropic/"
-        )
+        keyed = kind_of(self.settings.spec) in ("openrouter", "mistral")
+        cache_key = self.cache_key(request) if keyed else None
+        # Claude caches only when asked. A ~ marks OpenRouter's alias for the latest model.
+        caching = cache_key and self.name.lstrip("~").startswith("anthropic/")
         opening = encode({"role": "system", "content": system}) if system else b""
         limit = "max_tokens" if self.has("max_tokens") else "max_completion_tokens"
         return {
@@ -75,6 +76,7 @@ class ChatModel(WireModel):
             "stop": stop if self.has("stop sequences") else None,
             "stream": True,
             "stream_options": {"include_usage": True} if self.has("usage reports") else None,
+            "prompt_cache_key": cache_key,
             "cache_control": {"type": "ephemeral"} if caching else None,
         }
 
@@ -89,20 +91,20 @@ class ChatModel(WireModel):
             alike = list(group)
             items += map(self._item, alike)
             # Only a user's message can hold an image, and none may stand between a step's results.
-            if self.has("images"):
-                items += (_images(m) for m in alike if isinstance(m, ToolMessage) and m.images)
+            for result in alike:
+                if isinstance(result, ToolMessage) and (attached := self.parts(result)[1]):
+                    items.append(_user(f"From the result of {result.name}:", attached))
         if kind_of(self.settings.spec) == "mistral" or not self.has("two turns in a row"):
             return list(_alternating(items))
         return items
 
     def _item(self, message: Message) -> Json:
         if isinstance(message, UserMessage):
-            return {"role": "user", "content": message.content}
+            return _user(*self.parts(message))
         if isinstance(message, AssistantMessage):
             return self._assistant(message)
-        text = message.text + (_NO_IMAGES if message.images and not self.has("images") else "")
         id = call_id(message.call, self.provider.call_ids)
-        return {"role": "tool", "tool_call_id": id, "content": text}
+        return {"role": "tool", "tool_call_id": id, "content": self.parts(message)[0]}
 
     def _assistant(self, message: AssistantMessage) -> Json:
         item: Json = {"role": "assistant", "content": message.text}
@@ -110,7 +112,7 @@ class ChatModel(WireModel):
             item["tool_calls"] = [
                 self._call(call, call is message.calls[0]) for call in message.calls
             ]
-        kept = own(message.extra, self.settings.spec) if self.has("earlier reasoning") else {}
+        kept = self.kept(message.extra) if self.has("earlier reasoning") else {}
         if "reasoning_details" in kept:
             item["reasoning_details"] = kept["reasoning_details"]
         elif kept.get("thought_in") == "content":
@@ -135,7 +137,7 @@ class ChatModel(WireModel):
             "type": "function",
             "function": {"name": self._named(call.name), "arguments": arguments_of(call)},
         }
-        if kept := own(call.extra, self.settings.spec):
+        if kept := self.kept(call.extra):
             item["extra_content"] = kept["extra_content"]
         elif first and kind_of(self.settings.spec) == "gemini":
             return {**item, "extra_content": _UNSIGNED}
@@ -153,9 +155,16 @@ def _text(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
-def _images(result: ToolMessage) -> Json:
-    parts = [{"type": "image_url", "image_url": {"url": data_url(each)}} for each in result.images]
-    return {"role": "user", "content": [_text(f"From the result of {result.name}:"), *parts]}
+def _user(text: str, attached: list[Part]) -> Json:
+    return {"role": "user", "content": list(map(_part, (text, *attached))) if attached else text}
+
+
+def _part(part: Part) -> Json:
+    if isinstance(part, str):
+        return _text(part)
+    if isinstance(part, Image):
+        return {"type": "image_url", "image_url": {"url": data_url(part)}}
+    return {"type": "file", "file": {"filename": part.name, "file_data": data_url(part)}}
 
 
 def _format(schema: Json) -> Json:

@@ -2,6 +2,7 @@
 
 import bisect
 import math
+import re
 from typing import Any
 
 from untildone.core.budget import Usage
@@ -21,13 +22,17 @@ from untildone.models.draft import (
 from untildone.models.faults import Fault
 
 MOST_CALLS = 1000
+MALFORMED_CALL = (
+    "Your tool call was malformed, so nothing ran. "
+    "Call one of your tools, with arguments that are valid JSON."
+)
+# By the reason for a reply's end. Gemini's come as `function_call_filter: MALFORMED_FUNCTION_CALL`.
 _PROBLEMS = {
-    "length": CUT_SHORT,
-    "max_tokens": CUT_SHORT,
-    "model_length": CUT_SHORT,
-    "content_filter": REFUSED,
+    r"^(model_)?length$|max_tokens": CUT_SHORT,
+    r"malformed|function_call_filter|unexpected_tool_call|too_many_tool_calls": MALFORMED_CALL,
+    r"content_filter|safety|recitation|blocklist|prohibited|spii|sensitive|refusal": REFUSED,
 }
-_BROKEN = ("error", "abort", "insufficient_system_resource")
+_BROKEN = ("error", "abort", "insufficient_system_resource", "network_error")
 
 
 class ChatDraft(Draft):
@@ -48,10 +53,21 @@ class ChatDraft(Draft):
                 raise Fault.of(choice)
             self._read_delta(choice.get("delta") or self._unstreamed(choice))
             if reason := choice.get("finish_reason"):
-                if reason in _BROKEN:
-                    raise Fault(f"The reply ended with the reason {reason}.")
-                self.problem = self.problem or _PROBLEMS.get(reason)
-                self.finished = True
+                self._finish(reason, choice.get("native_finish_reason") or "")
+
+    def _finish(self, reason: str, native: str) -> None:
+        """OpenRouter passes on the provider's `native` reason beside its own."""
+        known = (
+            problem
+            for words, problem in _PROBLEMS.items()
+            if re.search(words, reason.lower()) or re.search(words, native.lower())
+        )
+        self.problem = self.problem or next(known, None)
+        if reason == "model_context_window_exceeded":
+            raise Fault("The reply filled the model's context.", status=400, code=reason)
+        if reason in _BROKEN and not self.problem:
+            raise Fault(f"The reply ended with the reason {reason}.")
+        self.finished = True
 
     def done(self) -> None:
         if not self.finished and any(call.call().malformed for call in self.calls):
@@ -105,6 +121,8 @@ class ChatDraft(Draft):
         """OpenRouter streams a reasoning block in pieces, and wants it back in one."""
         last = self._details[-1] if self._details else {}
         body = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail["type"])
+        if not self._thought_field:  # else the same text has been counted as a thought
+            self.written += len(detail.get(body or "") or "")
         if body and all(last.get(name) == detail.get(name) for name in ("type", "index")):
             joined = (last.get(body) or "") + (detail.get(body) or "")
             last.update({name: value for name, value in detail.items() if value}, **{body: joined})
@@ -117,6 +135,7 @@ class ChatDraft(Draft):
         index = int(numbered) if numbered.isdecimal() else None
         id, name = str(fragment.get("id") or "").strip(), whole(function.get("name") or "")
         written = "" if arguments is None else as_written(arguments)
+        self.written += len(name) + len(written)
         call = self._continued(index, id, name, written)
         if call is None:
             if not (id or name or written):

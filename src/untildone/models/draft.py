@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from untildone.core.budget import Usage
+from untildone.core.errors import CutOff
 from untildone.core.events import Delta
 from untildone.core.messages import AssistantMessage, Json, Reply, Request, ToolCall
 from untildone.core.protocols import Emit
@@ -27,6 +28,12 @@ CALL_AS_TEXT = (
     "Call the tool through the tool-calling interface, or give your answer."
 )
 DEEPEST_ARGUMENTS = 100
+LONGEST_REPLY = 8 * 2**20  # characters; several times what any model can write at once
+
+# Both are generous, since the server has not counted the tokens yet.
+_CHARACTERS_A_TOKEN = 5
+_STREAM_BYTES_A_TOKEN = 500
+_STREAM_OVERHEAD = 4 * 2**20  # Responses repeats the instructions and tools in several events
 
 _THINKING = re.compile(r"\s*<think>(.*?)</think>\s*", re.DOTALL)
 _QUOTED = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
@@ -52,7 +59,7 @@ class CallDraft:
 
 
 class Draft(ABC):
-    """Takes a stream's bytes, and raises nothing but `Fault`."""
+    """Takes a stream's bytes, and raises nothing but `Fault` and `CutOff`."""
 
     def __init__(self, spec: str, request: Request, emit: Emit) -> None:
         self.spec = spec
@@ -63,6 +70,7 @@ class Draft(ABC):
         self.problem: str | None = None
         self.finished = False  # the reply is whole, though its usage may still come
         self.ended = False  # nothing more will come
+        self.written = 0  # characters of text, thoughts and arguments
         self._emit = emit
         self._events = EventStream()
         self._text: list[str] = []
@@ -81,6 +89,12 @@ class Draft(ABC):
         events = self._events.feed(chunk)
         for name, data in events:
             self.take(name, data)
+        if (tokens := self.request.cut_off) and not self.finished:
+            framed = (self._events.size - _STREAM_OVERHEAD) / _STREAM_BYTES_A_TOKEN
+            if max(self.written / _CHARACTERS_A_TOKEN, framed) > tokens:
+                raise CutOff
+        if self.written > LONGEST_REPLY:
+            raise Fault(f"The reply is over {LONGEST_REPLY:,} characters.", status=400)
         return bool(events)
 
     def close(self) -> None:
@@ -112,6 +126,7 @@ class Draft(ABC):
     def say(self, text: str | None, *, thought: bool = False) -> None:
         if text:
             shown = whole(text)
+            self.written += len(text)
             (self._thought if thought else self._text).append(text)
             self._emit(Delta(shown, thought))
 

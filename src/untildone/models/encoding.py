@@ -8,7 +8,17 @@ from typing import TypeAlias
 
 import msgspec
 
-from untildone.core.messages import AssistantMessage, Image, Json, Message, ToolCall, ToolSpec
+from untildone.core.media import as_part
+from untildone.core.messages import (
+    AssistantMessage,
+    File,
+    Image,
+    Json,
+    Message,
+    Part,
+    ToolCall,
+    ToolSpec,
+)
 from untildone.core.text import digest
 
 Messages: TypeAlias = tuple[Message, ...]
@@ -45,6 +55,12 @@ def transcript(messages: Messages, dialect: str, render: Callable[[Messages], li
         items = b",".join(filter(None, (items, encode(render(tuple(new)))[1:-1])))
     memory[dialect] = messages[1:], items
     return bytes(items)
+
+
+def forget(messages: Messages, dialect: str) -> None:
+    """Have `transcript` render them all again."""
+    for first in messages[:1]:
+        vars(first).pop(dialect, None)
 
 
 def tool_list(
@@ -92,9 +108,17 @@ def arguments_of(call: ToolCall) -> str:
     return encode(call.arguments).decode()
 
 
-def base64_of(image: Image) -> str:
-    return base64.b64encode(image.data).decode()
+def base64_of(part: Image | File) -> str:
+    return base64.b64encode(part.data).decode()
 
 
-def data_url(image: Image) -> str:
-    return f"data:{image.media_type};base64,{base64_of(image)}"
+def data_url(part: Image | File) -> str:
+    return f"data:{part.media_type};base64,{base64_of(part)}"
+
+
+def as_labelled(part: Image | File) -> Part:
+    """With the type that its bytes show, since providers refuse a wrong label."""
+    name = part.name if isinstance(part, File) else File(b"").name
+    if isinstance(part, File) and part.media_type.startswith("text/"):
+        return f"{name}:\n{part.data.decode(errors='replace')}"
+    return as_part(part.data, name) or part

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
+from urllib.parse import urlsplit
+from weakref import WeakKeyDictionary
 
 import msgspec
 from msgspec import structs
@@ -12,10 +14,13 @@ from untildone.core.errors import SetupError
 from untildone.core.messages import Json, Request
 from untildone.core.protocols import Model
 from untildone.core.settings import ModelSettings
-from untildone.models.providers import PROVIDERS, address_of, key_of, kind_of, provider_of
+from untildone.models.credentials import Credentials, credentials_for
+from untildone.models.providers import PROVIDERS, address_of, kind_of, provider_of
 
 if TYPE_CHECKING:
     from untildone.models.wire import WireModel
+
+_given: WeakKeyDictionary[Model, dict[str, Any]] = WeakKeyDictionary()
 
 
 def default_spec() -> str:
@@ -34,30 +39,63 @@ def chosen(
     return stored.updated(given)
 
 
-def connect(settings: ModelSettings) -> Model:
+def connect(
+    settings: ModelSettings, api_key: str | None = None, headers: Mapping[str, str] | None = None
+) -> Model:
     _check(settings)
-    key = key_of(settings)
+    credentials = credentials_for(settings, api_key, headers)
     if kind_of(settings.spec) == "local":
         from untildone.models import embedded
 
+        if api_key or headers:
+            raise SetupError("The local model takes no api_key or headers. Name a PROVIDER:NAME.")
         return embedded.connect(settings)
-    native = _wire_model(settings, key)
-    if settings.protocol == "react":
+    model = _with_protocol(_wire_model(settings, credentials))
+    if api_key is not None or headers is not None:
+        _given[model] = {"api_key": api_key, "headers": headers and dict(headers)}
+    return model
+
+
+def credentials_of(model: Model) -> dict[str, Any]:
+    """The `api_key` and `headers` that it was given, to connect to the same server again."""
+    return next((given for each, given in _given.items() if each is model), {})
+
+
+def connect_judge(
+    worker: ModelSettings,
+    spec: str | None,
+    base_url: str | None,
+    api_key: str | None = None,
+    headers: Mapping[str, str] | None = None,
+) -> Model:
+    """`api_key` and `headers` are the worker's, and go to no other server than its own.
+
+    A judge without a known price takes the worker's, as no flag gives it one of its own.
+    """
+    settings = _judge_settings(worker, spec or worker.spec, base_url)
+    if not same_server(settings, worker):
+        api_key = headers = None
+    judge = connect(settings, api_key, headers)
+    if worker.price and (settings.spec == worker.spec or judge.cost(Usage()) is None):
+        return connect(structs.replace(settings, price=worker.price), api_key, headers)
+    return judge
+
+
+def same_server(one: ModelSettings, other: ModelSettings) -> bool:
+    if (kind := kind_of(one.spec)) != kind_of(other.spec) or kind not in PROVIDERS:
+        return False
+    usual = PROVIDERS[kind].url or ""
+    return _origin(one.base_url or usual) == _origin(other.base_url or usual)
+
+
+def _with_protocol(native: "WireModel") -> Model:
+    if native.settings.protocol == "react":
         from untildone.models.react import ReAct
 
         return ReAct(native, steering="stop")
     from untildone.models.fallback import NativeOrReAct
 
-    return native if settings.protocol == "native" else NativeOrReAct(native)
-
-
-def connect_judge(worker: ModelSettings, spec: str | None, base_url: str | None) -> Model:
-    """A judge without a known price takes the worker's, as no flag gives it one of its own."""
-    settings = _judge_settings(worker, spec or worker.spec, base_url)
-    judge = connect(settings)
-    if worker.price and (settings.spec == worker.spec or judge.cost(Usage()) is None):
-        return connect(structs.replace(settings, price=worker.price))
-    return judge
+    return native if native.settings.protocol == "native" else NativeOrReAct(native)
 
 
 def _judge_settings(worker: ModelSettings, spec: str, base_url: str | None) -> ModelSettings:
@@ -84,7 +122,7 @@ def exact_request(
         return embedded.exact_request(settings, request, protocol)
     if kind_of(settings.spec) not in PROVIDERS:  # a scripted model, or the user's own
         return dict(msgspec.to_builtins(request))
-    native = _wire_model(settings, "")
+    native = _wire_model(settings, Credentials())
     if protocol == "react":
         from untildone.models.react import rewritten
 
@@ -92,13 +130,15 @@ def exact_request(
     return native.body(request)
 
 
-def _wire_model(settings: ModelSettings, key: str) -> "WireModel":
+def _wire_model(settings: ModelSettings, key: Credentials) -> "WireModel":
     url = address_of(settings)
     match provider_of(settings.spec).wire:
         case "chat":
+            from untildone.models import ollama
             from untildone.models.chat import ChatModel
 
-            return ChatModel(settings, url, key)
+            is_ollama = kind_of(settings.spec) == "ollama" or urlsplit(url).port == ollama.PORT
+            return (ollama.OllamaModel if is_ollama else ChatModel)(settings, url, key)
         case "responses":
             from untildone.models.responses import ResponsesModel
 

@@ -7,18 +7,38 @@ from typing import Any, Literal, TypeAlias
 from untildone.core import secrets
 from untildone.core.errors import ModelError
 
-Kind: TypeAlias = Literal[
-    "passing", "unreachable", "overflow", "no_tools", "bad_reply", "key", "not_found", "refused"
-]
+Kind: TypeAlias = (
+    Literal["passing", "unreachable"]  # these are tried again
+    | Literal["overflow", "no_tools", "bad_reply", "key", "not_found", "spent", "refused"]
+)
 
 _LONGEST_MESSAGE = 400
 _OVERFLOW = re.compile(
     r"context[_ ]length[_ ]exceeded|exceed_context_size|context_window_exceeded|request_too_large"
-    r"|(prompt|input) is too long|maximum (context|prompt) length|maximum model length"
-    r"|exceeds? (the )?(\w+ ){0,2}context|input token count.*exceeds|reduce the length of the"
-    r"|greater than the context length|longer than the model's context|context length of only",
+    r"|(prompt|input|request|conversation|messages?) (is |are )?too (long|large) *($|[^ ]|for|\()"
+    r"|max(imum)? (context|prompt|model) (length|size|window)|reduce the length of the"
+    r"|exceed(s|ed)? (the )?([\w']+ ){0,3}(context|token limit|input length)|context overflow"
+    r"|(input|prompt) (token count|tokens|length).{0,40}exceed|range of input length"
+    r"|(greater|longer|larger) than the ([\w']+ ){0,2}context|context length of only"
+    r"|context (window|size|length) (has been |is )?exceed|prompt exceeds max|too many input tokens"
+    r"|tokens.{0,40}must be <= \d|must have less than \d+ tokens",
     re.IGNORECASE,
 )
+# A minute's allowance that one request exceeds alone is a limit of size, and no wait helps.
+_NEVER_FITS = re.compile(r"request too large for|tokens must be reduced", re.IGNORECASE)
+_SPENT = re.compile(
+    r"insufficient.(quota|balance|credits|funds)|credit balance|exceeded_current_quota"
+    r"|billing_(hard_limit|not_active|error)|spend(ing)?.limit|all available credits"
+    r"|(daily|weekly|monthly|session|api) (\w+ )?(usage|quota|limit)|usage.limit.reached"
+    r"|budget.(has been )?exceeded|PerDay|-per-day|\blimit: 0\b",
+    re.IGNORECASE,
+)
+_DELAY = re.compile(
+    r"(?:(?:try again|retry) (?:in|after) |retry_?(?:delay|after)(?:_seconds)?\W+)"
+    r"((?:\d+(?:\.\d+)? ?(?:ms|milli|h|m|s)?){1,3})",
+    re.IGNORECASE,
+)
+_UNITS = {"h": 3600, "m": 60, "s": 1, "": 1, "ms": 0.001, "milli": 0.001}
 _NO_TOOLS = re.compile(
     r"(not|n't) support (the )?['\"`]?(tools|tool[ _](use|call|choice)|function[ _]call)"
     r"|\b(tools|tool[ _](use|call(s|ing))|function[ _]call(s|ing))['\"`]?( param\w*)? "
@@ -52,12 +72,17 @@ class NoTools(ModelError):
 class Fault(Exception):
     """One failed try. Without a status, it is taken to pass."""
 
-    def __init__(self, said: str, *, status: int | None = None, code: str = "") -> None:
+    def __init__(
+        self, said: str, *, status: int | None = None, code: str = "", details: str = ""
+    ) -> None:
         line = " ".join(secrets.redact(said).split())
         super().__init__("".join(filter(str.isprintable, line[:_LONGEST_MESSAGE])))
         self.status = status
         self.code = code
-        self.retry_after: float | None = None
+        self.is_final = False  # the server says that no retry will help
+        self._said = f"{code} {line[: 5 * _LONGEST_MESSAGE]}"
+        self._details = f"{self._said} {details[: 10 * _LONGEST_MESSAGE]}"
+        self.retry_after = max(map(_seconds, _DELAY.findall(self._details)), default=None)
 
     @classmethod
     def read(cls, body: str, status: int | None = None) -> "Fault":
@@ -84,17 +109,19 @@ class Fault(Exception):
             int(code) if re.fullmatch("[45][0-9][0-9]", code) else _STATUS_OF_CODE.get(code)
             for code in codes
         )
-        return cls(said, status=status or next(filter(None, statuses), None), code=" ".join(codes))
+        status = status or next(filter(None, statuses), None)
+        details = {name: value for name, value in error.items() if name != "message"}
+        return cls(said, status=status, code=" ".join(codes), details=str(details))
 
     @property
     def kind(self) -> Kind:
-        said, status = f"{self.code} {self}", self.status
+        said, status = self._said, self.status
         if self.code == "unreachable":
             return "unreachable"
-        if "insufficient_quota" in said:
-            return "refused"
-        if status == 429:
-            return "passing"
+        if status == 402 or (status in (None, 400, 403, 429) and _SPENT.search(self._details)):
+            return "spent"
+        if status == 429 and not self.is_final:
+            return "overflow" if _NEVER_FITS.search(said) else "passing"
         if status == 401 or _BAD_KEY.search(said):
             return "key"
         if _BAD_REPLY.search(said):
@@ -105,7 +132,8 @@ class Fault(Exception):
             return "no_tools"
         if status in (404, 405) or "model_not_found" in said:
             return "not_found"
-        return "passing" if status in (None, 408) or (status or 0) >= 500 else "refused"
+        may_pass = status is None or status == 408 or (status >= 500 and status not in (501, 505))
+        return "passing" if may_pass and not self.is_final else "refused"
 
     @property
     def told(self) -> str:
@@ -115,5 +143,12 @@ class Fault(Exception):
     def blames(self, words: str) -> bool:
         """Whether the server refuses the request, in words that match this pattern."""
         # llama.cpp answers 500 when a chat template refuses a request.
-        refused = self.status in (400, 404, 422, 500) and self.kind not in ("overflow", "no_tools")
-        return refused and re.search(words, f"{self.code} {self}", re.IGNORECASE) is not None
+        refused = self.status in (400, 404, 415, 422, 500, 501)
+        other = self.kind in ("overflow", "no_tools", "spent", "key")
+        return refused and not other and re.search(words, self._said, re.IGNORECASE) is not None
+
+
+def _seconds(delay: str) -> float:
+    """Of a delay such as `48s`, `7m12.5s` or `20ms`."""
+    amounts = re.findall(r"(\d+(?:\.\d+)?) ?([a-z]*)", delay.lower())
+    return sum(float(number) * _UNITS[unit] for number, unit in amounts)

@@ -10,6 +10,7 @@ from untildone.core.messages import (
     Image,
     Json,
     Message,
+    Part,
     Request,
     ToolCall,
     ToolMessage,
@@ -17,6 +18,7 @@ from untildone.core.messages import (
     UserMessage,
 )
 from untildone.core.protocols import Emit
+from untildone.core.text import cut
 from untildone.models.draft import CUT_SHORT, REFUSED, CallDraft, Draft, as_written, count, whole
 from untildone.models.encoding import (
     Messages,
@@ -28,10 +30,11 @@ from untildone.models.encoding import (
     transcript,
 )
 from untildone.models.faults import Fault
-from untildone.models.schemas import strict, with_schema_note
+from untildone.models.schemas import SCHEMA_REFUSAL, strict, with_schema_note
 from untildone.models.wire import WireModel
 
-DEFAULT_OUTPUT = 16_384  # the API demands a limit
+# The API demands a limit, and thinking counts towards it.
+DEFAULT_OUTPUT, THINKING_OUTPUT = 16_384, 64_000
 _PROBLEMS = {
     "max_tokens": CUT_SHORT,
     "refusal": REFUSED,
@@ -39,7 +42,9 @@ _PROBLEMS = {
     "schema_enforcement_failed": "Your reply did not fit the schema. Try again.",
 }
 # Up to Claude 4.5, thinking takes a number of tokens and no effort.
-_THINKS_BY_BUDGET = re.compile(r"claude-(3|[a-z]+-4(-[015])?(-\d{8})?$)")
+_THINKS_BY_BUDGET = re.compile(r"claude-(3|[a-z]+-4(-[015])?($|[-@]\d{8}|-v\d))")
+_ALWAYS_THINKS = re.compile(r"claude-(fable|mythos|opus-5-\d\b)")
+_THINKS_BETWEEN_TOOLS = re.compile(r"claude-sonnet-5-\d\b")  # its way to turn thinking off
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 6144}
 _CACHED = {"type": "ephemeral"}
 
@@ -62,7 +67,7 @@ class MessagesDraft(Draft):
             case "message_delta":
                 self._read_usage(event.get("usage"))
                 if reason := event["delta"].get("stop_reason"):
-                    self._finish(reason)
+                    self._finish(reason, event["delta"].get("stop_details") or {})
             case "message_stop":
                 self.ended = True
 
@@ -82,11 +87,12 @@ class MessagesDraft(Draft):
     def _extend(self, index: int, delta: Json) -> None:
         self.say(delta.get("text"))
         self.say(delta.get("thinking"), thought=True)
+        self.written += len(delta.get("partial_json") or "")
         for name in ("text", "thinking", "signature", "partial_json"):
             if delta.get(name):
                 self._pieces[index][name].append(delta[name])
 
-    def _finish(self, reason: str) -> None:
+    def _finish(self, reason: str, details: Json) -> None:
         if reason == "model_context_window_exceeded":
             raise Fault("The reply filled the model's context.", status=400, code=reason)
         self.calls.clear()
@@ -98,6 +104,9 @@ class MessagesDraft(Draft):
             elif block["type"] == "text":
                 block["text"] = whole(block.get("text", ""))
         self.problem, self.finished = _PROBLEMS.get(reason), True
+        why = ": ".join(filter(None, map(details.get, ("category", "explanation"))))
+        if self.problem and why:
+            self.problem += f" The provider's reason: {cut(whole(why), 400)}"
 
     def _read_usage(self, usage: Json | None) -> None:
         # Each report has the totals so far, of some of the fields.
@@ -119,20 +128,22 @@ class MessagesModel(WireModel):
     draft = MessagesDraft
     dispensable = {
         "temperature": "temperature",
-        "structured output": r"output_config\.format|output.format|structured output|schema is too",
+        "structured output": SCHEMA_REFUSAL,
         "prompt caching": "cache_control",
-        "earlier reasoning": r"signature.*thinking|thinking.*(signature|cannot be modified)",
+        "turning thinking off": r"thinking.*(disabled|between_tools)",
+        "a high output limit": "max_tokens",
     }
 
     def headers(self, key: str) -> dict[str, str]:
         return {"anthropic-version": "2023-06-01", **({"x-api-key": key} if key else {})}
 
     def fields(self, request: Request, stop: list[str] | None) -> Json:
-        system, limit = request.system, self.max_output(request) or DEFAULT_OUTPUT
+        system, limit = request.system, self.max_output(request) or self._usual_output(request)
         thinking = self._thinking(limit)
         output: Json = {}
         if thinking == {"type": "adaptive"}:
-            output["effort"] = self.settings.reasoning_effort
+            effort = self.settings.reasoning_effort
+            output["effort"] = "low" if effort in ("none", "minimal") else effort
         if request.schema:
             if (schema := strict(request.schema)) and self.has("structured output"):
                 output["format"] = {"type": "json_schema", "schema": schema}
@@ -150,19 +161,32 @@ class MessagesModel(WireModel):
             "tools": tool_list(request.tools, "messages", _tool) if request.tools else None,
             "thinking": thinking,
             "output_config": output or None,
-            "temperature": None if thinking else self.temperature(request),
+            "temperature": None
+            if thinking and thinking["type"] != "disabled"
+            else self.temperature(request),
             "stop_sequences": stop,
             "stream": True,
             **cache,
         }
 
+    def _usual_output(self, request: Request) -> int:
+        recent = "claude-" in self.name and not _THINKS_BY_BUDGET.search(self.name)
+        if not recent or not self.has("a high output limit"):
+            return DEFAULT_OUTPUT
+        # Hidden thinking does not stream, so only this limit keeps it near the budget.
+        return min(THINKING_OUTPUT, max(request.cut_off or THINKING_OUTPUT, DEFAULT_OUTPUT))
+
     def _thinking(self, limit: int) -> Json | None:
-        effort = self.settings.reasoning_effort
-        if effort in (None, "none"):
+        effort, by_budget = self.settings.reasoning_effort, _THINKS_BY_BUDGET.search(self.name)
+        if effort is None or (effort == "none" and by_budget):
             return None
-        if not _THINKS_BY_BUDGET.match(self.name):
+        may_stop = self.has("turning thinking off") and not _ALWAYS_THINKS.search(self.name)
+        if effort == "none" and may_stop:
+            between = _THINKS_BETWEEN_TOOLS.search(self.name)
+            return {"type": "between_tools" if between else "disabled"}
+        if not by_budget:
             return {"type": "adaptive"}
-        budget = min(_BUDGETS.get(effort or "", limit), limit * 3 // 4)
+        budget = min(_BUDGETS.get(effort, limit), limit * 3 // 4)
         return {"type": "enabled", "budget_tokens": budget} if budget >= 1024 else None
 
     def _turns(self, messages: Messages) -> list[Json]:
@@ -174,7 +198,8 @@ class MessagesModel(WireModel):
 
     def _blocks(self, message: Message) -> list[Json]:
         if isinstance(message, UserMessage):
-            return [_text(message.content)]
+            text, attached = self.parts(message)
+            return list(map(_part, (text, *attached)))
         if isinstance(message, ToolMessage):
             return [self._result(message)]
         calls = [self._call(call) for call in message.calls]
@@ -186,11 +211,11 @@ class MessagesModel(WireModel):
         return {"type": "tool_use", "id": id, "name": tool_name(call.name), "input": call.arguments}
 
     def _result(self, result: ToolMessage) -> Json:
-        text, images = _text(result.text), [_image(each) for each in result.images]
+        text, attached = self.parts(result)
         return {
             "type": "tool_result",
             "tool_use_id": call_id(result.call, self.provider.call_ids),
-            "content": [text, *images] if images else text["text"],
+            "content": list(map(_part, (text, *attached))) if attached else _text(text)["text"],
             **({"is_error": True} if result.error else {}),
         }
 
@@ -203,9 +228,13 @@ def _text(text: str) -> Json:
     return {"type": "text", "text": text if text.strip() else "(empty)"}  # a blank one is refused
 
 
-def _image(image: Image) -> Json:
-    source = {"type": "base64", "media_type": image.media_type, "data": base64_of(image)}
-    return {"type": "image", "source": source}
+def _part(part: Part) -> Json:
+    if isinstance(part, str):
+        return _text(part)
+    source = {"type": "base64", "media_type": part.media_type, "data": base64_of(part)}
+    if isinstance(part, Image):
+        return {"type": "image", "source": source}
+    return {"type": "document", "source": source, "title": part.name or None}
 
 
 def _tool(tool: ToolSpec) -> Json:

@@ -1,4 +1,4 @@
-"""What a request costs: by the user's price, or else by genai-prices."""
+"""A model's price and context, from genai-prices where the user gives none."""
 
 import functools
 import re
@@ -37,9 +37,16 @@ def cost_of(settings: ModelSettings, usage: Usage) -> float | None:
     return float(model.calc_price(tokens, provider).total_price)
 
 
+def context_of(settings: ModelSettings) -> int | None:
+    listed = _listing(settings.spec, settings.base_url or "")
+    return listed[1].context_window if listed else None
+
+
 @functools.lru_cache(256)
 def _listing(spec: str, url: str) -> "tuple[Provider, ModelInfo] | None":
     kind, _, name = spec.partition(":")
+    if kind not in PROVIDERS:
+        return None
     if seller := PROVIDERS[kind].prices:
         return _find(name, seller, None)
     parts = urlsplit(url)

@@ -1,13 +1,11 @@
 """The providers, as data, and the reading of a spec and an address."""
 
 import ipaddress
-import os
 import re
 from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import urlsplit
 
-from untildone.core import secrets
 from untildone.core.errors import SetupError
 from untildone.core.settings import ModelSettings
 from untildone.core.text import did_you_mean
@@ -119,14 +117,6 @@ def key_variables(settings: ModelSettings) -> tuple[str, ...]:
     if settings.judge_key:
         return (JUDGE_KEY,)
     return PROVIDERS.get(kind_of(settings.spec), PROVIDERS["compatible"]).keys
-
-
-def key_of(settings: ModelSettings) -> str:
-    # A tool may come upon any provider's key, and not only the one in use.
-    for name in KEY_VARIABLES:
-        secrets.remember(os.environ.get(name, "").strip())
-    keys = (os.environ.get(name, "").strip() for name in key_variables(settings))
-    return next(filter(None, keys), "")
 
 
 def is_loopback(host: str) -> bool:

@@ -3,8 +3,10 @@
 from untildone.core.budget import Usage
 from untildone.core.messages import (
     AssistantMessage,
+    Image,
     Json,
     Message,
+    Part,
     Request,
     ToolCall,
     ToolMessage,
@@ -24,7 +26,7 @@ from untildone.models.encoding import (
     transcript,
 )
 from untildone.models.faults import Fault
-from untildone.models.schemas import openai_format, with_schema_note
+from untildone.models.schemas import SCHEMA_REFUSAL, openai_format, with_schema_note
 from untildone.models.wire import WireModel
 
 _SHORTEST_OUTPUT = 16  # the API refuses a lower limit
@@ -45,6 +47,8 @@ class ResponsesDraft(Draft):
                 self.say(event["delta"], thought=True)
             case "reasoning_summary_part.added" if event.get("summary_index"):
                 self.say("\n\n", thought=True)
+            case "function_call_arguments.delta":
+                self.written += len(event["delta"])
             case "output_item.done":
                 self._read_item(event["item"])
             case "completed" | "incomplete" | "failed" as status:
@@ -64,6 +68,7 @@ class ResponsesDraft(Draft):
         item = {name: value for name, value in item.items() if value is not None}
         if item["type"] == "function_call":
             written = as_written(item.get("arguments", ""))
+            self.written = max(self.written, len(written))
             self.calls.append(
                 CallDraft(whole(item.get("call_id", "")), whole(item["name"]), [written])
             )
@@ -112,10 +117,11 @@ class ResponsesModel(WireModel):
     draft = ResponsesDraft
     dispensable = {
         "temperature": "temperature",
-        "structured output": r"text\.format|json_schema|response_format",
+        "structured output": SCHEMA_REFUSAL,
+        "prompt caching": "prompt_cache_key",
         "reasoning summaries": r"reasoning\.summary|reasoning summaries",
         "encrypted reasoning": r"encrypted content is not supported",
-        "earlier reasoning": r"invalid_encrypted_content|type 'reasoning'|'reasoning' item",
+        "earlier reasoning": r"type 'reasoning'|'reasoning' item",
     }
 
     def headers(self, key: str) -> dict[str, str]:
@@ -140,6 +146,7 @@ class ResponsesModel(WireModel):
             "max_output_tokens": limit and max(limit, _SHORTEST_OUTPUT),
             "reasoning": {"effort": effort, **summary} if effort else None,
             "include": ["reasoning.encrypted_content"] if self.has("encrypted reasoning") else None,
+            "prompt_cache_key": self.cache_key(request),
             "store": False,
             "stream": True,
         }
@@ -149,7 +156,7 @@ class ResponsesModel(WireModel):
 
     def _items(self, message: Message) -> list[Json]:
         if isinstance(message, UserMessage):
-            return [{"role": "user", "content": message.content}]
+            return [{"role": "user", "content": _content(*self.parts(message))}]
         if isinstance(message, ToolMessage):
             return [self._result(message)]
         return self._assistant(message)
@@ -168,10 +175,21 @@ class ResponsesModel(WireModel):
         }
 
     def _result(self, result: ToolMessage) -> Json:
-        images = [{"type": "input_image", "image_url": data_url(each)} for each in result.images]
-        output = [{"type": "input_text", "text": result.text}, *images] if images else result.text
+        output = _content(*self.parts(result))
         id = call_id(result.call, self.provider.call_ids)
         return {"type": "function_call_output", "call_id": id, "output": output}
+
+
+def _content(text: str, attached: list[Part]) -> str | list[Json]:
+    return list(map(_part, (text, *attached))) if attached else text
+
+
+def _part(part: Part) -> Json:
+    if isinstance(part, str):
+        return {"type": "input_text", "text": part}
+    if isinstance(part, Image):
+        return {"type": "input_image", "image_url": data_url(part), "detail": "auto"}
+    return {"type": "input_file", "filename": part.name, "file_data": data_url(part)}
 
 
 def _tool(tool: ToolSpec) -> Json:

@@ -8,6 +8,11 @@ from untildone.core.messages import Json
 from untildone.core.text import as_json
 
 SCHEMA_NOTE = "Your final answer must be only JSON that fits this JSON Schema:\n"
+# The words in which servers refuse to enforce a schema.
+SCHEMA_REFUSAL = (
+    r"schema|(response|output|text)[ _.]?(format|mime)|output_config(\.format|:)|structured.output"
+    r"|json.(mode|object)|guided.(json|decoding)|grammar|constrained.decoding"
+)
 # The keywords that both OpenAI and Anthropic can enforce.
 _ENFORCEABLE = {"type", "properties", "required", "additionalProperties", "items", "anyOf"}
 _ENFORCEABLE |= {"enum", "const", "$ref", "$defs", "description", "title"}

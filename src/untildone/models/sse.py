@@ -15,13 +15,13 @@ class EventStream:
         self._data: list[bytes] = []
         self._name = ""
         self._after_cr = False
-        self._size = 0
+        self.size = 0
 
     def feed(self, chunk: bytes) -> list[tuple[str, str]]:
         if not chunk:
             return []
-        self._size += len(chunk)
-        if self._size > LONGEST_STREAM:
+        self.size += len(chunk)
+        if self.size > LONGEST_STREAM:
             raise Fault(f"The reply is over {LONGEST_STREAM // 2**20} MB.", status=400)
         if self._after_cr:
             chunk = chunk.removeprefix(b"\n")

@@ -39,6 +39,7 @@ class _Pool:
             headers={"User-Agent": "untildone"},
         )
         self.turns: dict[tuple[str, int], asyncio.Semaphore] = {}
+        self.answered: set[str] = set()  # so a judge knows that its worker's server is real
         self.life = self._live(asyncio.get_running_loop())
 
     async def _live(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None]:
@@ -83,9 +84,12 @@ class Endpoint:
         parts = urlsplit(url)
         self._url = url
         self._stall = stall
+        self.has_answered = False
         self._limit = (parts.netloc, concurrency)
+        named = {"Content-Type": "application/json", **headers}.items()
         self._options: dict[str, Any] = {
-            "headers": {"Content-Type": "application/json", **headers},
+            # Of two names that differ only in case, the later one counts.
+            "headers": dict({name.lower(): (name, value) for name, value in named}.values()),
             "allow_redirects": False,  # the key is for this address alone
             "proxy": _proxy_for(url),
         }
@@ -104,11 +108,24 @@ class Endpoint:
                 asyncio.timeout(self._stall) as silence,
                 pool.session.post(self._url, data=_payload(body), **self._options) as response,
             ):
+                pool.answered.add(self._limit[0])
                 await self._receive(response, draft, silence)
         except (aiohttp.ClientError, TimeoutError) as error:
             draft.close()
             if not draft.finished:
                 raise self._fault(error) from None
+        finally:
+            self.has_answered |= self._limit[0] in pool.answered
+
+    async def get(self, url: str) -> bytes:
+        """Another page of the same server, or nothing."""
+        with contextlib.suppress(aiohttp.ClientError, TimeoutError):
+            async with (
+                asyncio.timeout(_USAGE_SECONDS),
+                (await session()).get(url, **self._options) as response,
+            ):
+                return await _body(response, _LONGEST_ERROR)
+        return b""
 
     async def _receive(
         self, response: aiohttp.ClientResponse, draft: Draft, silence: asyncio.Timeout
@@ -172,7 +189,8 @@ async def _refusal(response: aiohttp.ClientResponse) -> Fault:
         return Fault(said, status=response.status)
     body = (await _body(response, _LONGEST_ERROR)).decode(errors="replace")
     fault = Fault.read(body.strip() or response.reason or "", response.status)
-    fault.retry_after = _retry_after(response.headers)
+    fault.retry_after = _retry_after(response.headers) or fault.retry_after
+    fault.is_final = response.headers.get("X-Should-Retry") == "false"
     return fault
 
 

@@ -5,7 +5,10 @@ import math
 import os
 import random
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 from typing import TYPE_CHECKING, ClassVar
 from urllib.parse import urlsplit
 
@@ -16,25 +19,67 @@ from untildone.core import secrets
 from untildone.core.budget import Usage
 from untildone.core.errors import ContextOverflow, ModelError, SetupError
 from untildone.core.events import Progress, Voided
-from untildone.core.messages import AssistantMessage, Json, Reply, Request
+from untildone.core.messages import (
+    AssistantMessage,
+    File,
+    Image,
+    Json,
+    Part,
+    Reply,
+    Request,
+    ToolMessage,
+    UserMessage,
+)
 from untildone.core.protocols import Emit
 from untildone.core.settings import MODEL_SETTINGS, ModelSettings
+from untildone.core.text import digest
+from untildone.models.credentials import Credentials, is_sendable
 from untildone.models.draft import Draft
-from untildone.models.encoding import encode, merged, own
+from untildone.models.encoding import as_labelled, encode, forget, merged, own
 from untildone.models.faults import Fault, NoTools
-from untildone.models.prices import cost_of
+from untildone.models.prices import context_of, cost_of
 from untildone.models.providers import PROVIDERS, key_variables, kind_of
 
 if TYPE_CHECKING:
     from untildone.models.transport import Endpoint
 
-TRIES = 6
+OUTAGE_SECONDS = 900
+TRIES = 6  # for what is no outage: a reply that breaks after it began is paid for each time
 TRIES_AT_A_NEW_ADDRESS = 2  # one that has never answered is more likely wrong than down
 FIRST_PAUSE = 0.5
-LONGEST_RETRY_AFTER = 120
+LONGEST_PAUSE = 30
 STALL_SECONDS = 300
 _SENT = [name for name, (_, setting) in MODEL_SETTINGS.items() if setting.sent]
 _WARMER = 0.3
+_IMAGE = r"image|\bvision\b"
+_DOCUMENT = r"\bpdf\b|\bdocuments?\b|\bfile\b|input_file|file_data"
+_ATTACHMENT = (
+    rf"{_IMAGE}|{_DOCUMENT}|multimodal|media.type|invalid message format"
+    r"|content\W*(type|part|must be a string)"
+)
+# A signature holds only for the conversation before it, which a trim or a new prompt changes.
+_STALE_REASONING = (
+    r"signature.*thinking|thinking.*(signature|cannot be modified)|thought.signature"
+    r"|invalid_encrypted_content"
+)
+_LEFT_OUT = "\n[The result has {}, which this model cannot be shown.]"
+
+
+@dataclass
+class _Tries:
+    """The tries of one request that have failed."""
+
+    failed: int = 0
+    broken: int = 0  # those in which the reply had begun
+    waited: float = 0
+    since: float | None = None
+    given_up: set[str] = field(default_factory=set)  # features and digests
+
+    def count(self, *, began: bool) -> None:
+        now = asyncio.get_running_loop().time()
+        self.since = now if self.since is None else self.since
+        self.failed, self.broken = self.failed + 1, self.broken + began
+        self.waited = max(self.waited, now - self.since)  # a stalled try takes time too
 
 
 class WireModel(ABC):
@@ -44,9 +89,16 @@ class WireModel(ABC):
     dispensable: ClassVar[dict[str, str]]
 
     def __init__(
-        self, settings: ModelSettings, url: str, key: str = "", *, stall: float | None = None
+        self,
+        settings: ModelSettings,
+        url: str,
+        key: Credentials | str = "",
+        *,
+        stall: float | None = None,
     ) -> None:
-        secrets.remember(key)
+        if isinstance(key, str):
+            secrets.remember(key)
+            key = Credentials(key, source=key_variables(settings)[0])
         parts = urlsplit(url)
         path = parts.path.rstrip("/").removesuffix(self.path) + self.path
         self.settings = settings
@@ -54,9 +106,10 @@ class WireModel(ABC):
         self.url = parts._replace(path=path).geturl()
         self.provider = PROVIDERS.get(kind_of(settings.spec), PROVIDERS["compatible"])
         self._refused: frozenset[str] = frozenset()
-        self._key = key
-        self._stall = stall or _stall_seconds()
-        self._has_answered = False
+        self._left_out: set[str] = set()  # digests of refused pictures, documents and reasoning
+        self._credentials = key
+        self._stall = stall or _seconds("UNTILDONE_STALL_SECONDS", STALL_SECONDS)
+        self._outage = _seconds("UNTILDONE_OUTAGE_SECONDS", OUTAGE_SECONDS)
 
     @abstractmethod
     def headers(self, key: str) -> dict[str, str]: ...
@@ -67,7 +120,7 @@ class WireModel(ABC):
 
     @property
     def context(self) -> int | None:
-        return self.settings.context
+        return self.settings.context or context_of(self.settings)
 
     def cost(self, usage: Usage) -> float | None:
         return cost_of(self.settings, usage)
@@ -77,32 +130,42 @@ class WireModel(ABC):
 
     async def reply(self, request: Request, emit: Emit, extra: Json | None = None) -> Reply:
         spent: Usage | None = None  # with the tries that failed, as far as the server reports it
-        failures = 0
+        tries = _Tries()
         while True:
             body = self._encoded(request, extra)
             draft = self.draft(self.settings.spec, request, emit)
             try:
                 await self._endpoint.stream(body, draft)
                 reply = draft.reply()
+                await self.inspect(draft, emit)
                 break
             except Fault as fault:
-                self._has_answered |= fault.kind != "unreachable"
                 if fault.kind == "bad_reply":
                     reply = Reply(AssistantMessage(), problem=f"Your reply was rejected: {fault}")
                     break
                 spent = self._with_usage_of(draft, spent)
-                if feature := self._give_up(fault, request, extra, body):
-                    if draft.has_spoken:
-                        emit(Voided(fault.told))
-                    emit(Progress(f"{self.settings.spec} goes on without {feature}. {fault.told}"))
+                if draft.has_spoken:
+                    emit(Voided(fault.told))
+                if not draft.written and (
+                    what := self._give_up(fault, request, extra, body, tries)
+                ):
+                    emit(Progress(f"{self.settings.spec} continues without {what}. {fault.told}"))
                     continue
-                failures += 1
-                pause = self._pause(fault, failures)
-                emit(Voided(f"{fault.told} Trying again in {pause:.1f} s."))
+                tries.count(began=draft.written > 0)
+                if (pause := self._pause(fault, request, tries)) is None:
+                    # What was given up in vain was not the cause.
+                    self._refused -= tries.given_up
+                    self._left_out -= tries.given_up
+                    forget(request.messages, self.dialect)
+                    raise self._error(fault, request, tries) from None
+                emit(Progress(f"Trying {self.settings.spec} again in {pause:.1f} s. {fault.told}"))
+            tries.waited += pause
             await asyncio.sleep(pause)
-        self._has_answered = True
         usage = self._with_usage_of(draft, spent) if draft.usage else None
         return structs.replace(reply, usage=usage)
+
+    async def inspect(self, draft: Draft, emit: Emit) -> None:  # noqa: B027 - few need it
+        """Raise `Fault` if a reply that came whole is not to be trusted."""
 
     def has(self, feature: str) -> bool:
         return feature not in self._refused
@@ -112,11 +175,24 @@ class WireModel(ABC):
         """Names all that a message's encoding depends on."""
         return " ".join((self.settings.spec, *sorted(self._refused)))
 
+    def parts(self, message: UserMessage | ToolMessage) -> tuple[str, list[Part]]:
+        """Its text and what is attached, with a note in place of what the server has refused."""
+        attached = _attached(message)
+        if isinstance(message, UserMessage):
+            return message.content, list(map(as_labelled, attached))
+        left_out = [part for part in attached if self._is_left_out(part)]
+        notes = "".join(_LEFT_OUT.format(_named(part)) for part in left_out)
+        return message.text + notes, [as_labelled(p) for p in attached if p not in left_out]
+
+    def kept(self, extra: Json | None) -> Json:
+        """What this model asked to get back, unless the server has refused it since."""
+        return {} if extra and self._is_left_out(extra) else own(extra, self.settings.spec)
+
     def as_received(
         self, message: AssistantMessage, name: str, call_type: str, calls: list[Json]
     ) -> list[Json] | None:
         """The parts of a reply in their order, reasoning included, with `calls` in their places."""
-        parts = own(message.extra, self.settings.spec).get(name)
+        parts = self.kept(message.extra).get(name)
         if not parts or not self.has("earlier reasoning"):
             return None
         if sum(part["type"] == call_type for part in parts) != len(calls):
@@ -130,8 +206,21 @@ class WireModel(ABC):
             return None
         return max(chosen, min(round(chosen + _WARMER * request.variation, 2), 1.0))
 
+    def cache_key(self, request: Request) -> str | None:
+        """The same for all steps of a conversation, so that they reach the same cache."""
+        if request.purpose != "work" or not self.has("prompt caching"):
+            return None
+        return digest(request.system, *(first.text for first in request.messages[:1]))
+
     def max_output(self, request: Request) -> int | None:
-        return min(filter(None, (request.max_output, self.settings.max_output)), default=None)
+        # Thinking counts towards the limit, and would use up the few tokens of a summary.
+        asked = (
+            None if request.purpose == "summary" and self.provider.hosted else request.max_output
+        )
+        return min(filter(None, (asked, self.settings.max_output)), default=None)
+
+    def _is_left_out(self, value: object) -> bool:
+        return bool(self._left_out) and digest(value) in self._left_out
 
     def _encoded(self, request: Request, extra: Json | None) -> bytes:
         more = dict(extra or {})
@@ -140,14 +229,23 @@ class WireModel(ABC):
         body = {name: value for name, value in fields.items() if value is not None}
         return encode(merged(merged(body, self.settings.extra_body), more))
 
-    def _give_up(self, fault: Fault, request: Request, extra: Json | None, sent: bytes) -> str:
+    def _give_up(
+        self, fault: Fault, request: Request, extra: Json | None, sent: bytes, tries: _Tries
+    ) -> str:
         """Do without what the fault blames from now on, and name it, if the request had any."""
-        blamed = [name for name, words in self.dispensable.items() if fault.blames(words)]
-        for feature in blamed:
+        for feature in (name for name, words in self.dispensable.items() if fault.blames(words)):
             before, self._refused = self._refused, self._refused | {feature}
             if self._encoded(request, extra) != sent:
+                tries.given_up |= self._refused - before
                 return feature
             self._refused = before
+        for what, values in _suspects(fault, request):
+            if digests := set(map(digest, values)) - tries.given_up:
+                self._left_out |= digests
+                tries.given_up |= digests
+                forget(request.messages, self.dialect)
+                if self._encoded(request, extra) != sent:
+                    return what
         return ""
 
     @cached_property
@@ -155,13 +253,13 @@ class WireModel(ABC):
         # aiohttp is slow to import, and a command that only reads the journal never needs it.
         from untildone.models.transport import Endpoint
 
-        variable = key_variables(self.settings)[0]
-        if not self._key and self.provider.hosted and not self.settings.base_url:
-            raise ModelError(f"{self.settings.spec} needs a key. Set {variable}.")
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise ModelError(f"{variable} holds characters that no key has. Set it again.")
+        given = self._credentials
+        if self.provider.hosted and not (given.key or given.headers or self.settings.base_url):
+            raise ModelError(f"{self.settings.spec} needs a key. Set {given.source}.")
+        if not is_sendable(given.key):
+            raise ModelError(f"{given.source} holds characters that no key has. Set it again.")
         limit = self.settings.concurrency or self.provider.concurrency
-        return Endpoint(self.url, self.headers(self._key), limit, self._stall)
+        return Endpoint(self.url, {**self.headers(given.key), **given.headers}, limit, self._stall)
 
     def _with_usage_of(self, draft: Draft, spent: Usage | None) -> Usage | None:
         if (usage := draft.usage) is None:
@@ -172,27 +270,44 @@ class WireModel(ABC):
             usage = structs.replace(usage, usd=usd)
         return spent + usage if spent else usage
 
-    def _pause(self, fault: Fault, failures: int) -> float:
-        """Seconds until the next try. Raises when there is to be none."""
-        tries = {"passing": TRIES, "unreachable": TRIES_AT_A_NEW_ADDRESS}.get(fault.kind, 1)
-        if fault.kind == "unreachable" and self._has_answered:
-            tries = TRIES
-        if failures >= tries or (fault.retry_after or 0) > LONGEST_RETRY_AFTER:
-            raise self._error(fault, failures) from None
+    def _pause(self, fault: Fault, request: Request, tries: _Tries) -> float | None:
+        """Seconds until the next try, or None when there is to be none."""
+        if fault.kind not in ("passing", "unreachable"):
+            return None
+        if fault.blames(_ATTACHMENT) and _attachments(request):
+            return None
+        # The embedded server is our own process, and does not come back by itself.
+        may_return = self._endpoint.has_answered and kind_of(self.settings.spec) != "local"
+        most = TRIES_AT_A_NEW_ADDRESS if fault.kind == "unreachable" else TRIES
+        if tries.broken >= TRIES or (not may_return and tries.failed >= most):
+            return None
+        if max(tries.waited, fault.retry_after or 0) > self._outage:
+            return None
         jitter = random.uniform(0.5, 1.0)
-        if fault.retry_after is not None:
-            return fault.retry_after + jitter * FIRST_PAUSE / 2
-        return jitter * FIRST_PAUSE * 2.0 ** (failures - 1)
+        pause = jitter * min(FIRST_PAUSE * 2.0 ** min(tries.failed - 1, 30), LONGEST_PAUSE)
+        return max(pause, (fault.retry_after or 0) + jitter * FIRST_PAUSE / 2)
 
-    def _error(self, fault: Fault, failures: int) -> ModelError:
+    def _error(self, fault: Fault, request: Request, tries: _Tries) -> ModelError:
         spec, url, said = self.settings.spec, self.url.partition("?")[0], fault.told
-        variable = key_variables(self.settings)[0]
+        given = self._credentials
+        variable = given.source + (" and the headers" if given.headers else "")
+        attachment = _attachments(request)
+        if attachment and fault.blames(_ATTACHMENT):
+            return ModelError(
+                f"{spec} cannot read what is attached: {attachment}. Start without it, or resume "
+                f"on a model that reads it. {said}"
+            )
         match fault.kind:
+            case "spent":
+                return ModelError(
+                    f"The quota or credit for {spec} is used up. Resume the run when there is "
+                    f"more, or on another model. {said}"
+                )
             case "overflow":
                 return ContextOverflow(str(fault))
             case "no_tools":
                 return NoTools(f"{spec} cannot call tools. Use --protocol react. {said}")
-            case "key" if self._key:
+            case "key" if given.key or given.headers:
                 return ModelError(f"{url} does not accept the key. Check {variable}. {said}")
             case "key":
                 return ModelError(f"{url} needs a key. Set {variable}. {said}")
@@ -205,19 +320,54 @@ class WireModel(ABC):
                 return ModelError(
                     f"Cannot reach {url}: {fault}. Check the address, and that the server is up."
                 )
-            case "passing" if (fault.retry_after or 0) > LONGEST_RETRY_AFTER:
+            case "passing" if (fault.retry_after or 0) > self._outage:
                 wait = f"{fault.retry_after:,.0f} s"
                 return ModelError(f"{spec} asks for a wait of {wait}. Resume the run then. {said}")
             case "passing":
-                return ModelError(f"{spec} failed {failures} times. Resume the run later. {said}")
-        return ModelError(f"{url} refused the request for {self.name}. {said}")
+                often = f"{tries.failed} times in {tries.waited:,.0f} s"
+                return ModelError(f"{spec} failed {often}. Resume the run later. {said}")
+        doubt = f" It may not read what is attached: {attachment}." if attachment else ""
+        return ModelError(f"{url} refused the request for {self.name}.{doubt} {said}")
 
 
-def _stall_seconds() -> float:
-    given = os.environ.get("UNTILDONE_STALL_SECONDS") or STALL_SECONDS
+def _attached(message: UserMessage | ToolMessage) -> list[Image | File]:
+    return [*message.images, *message.files]
+
+
+def _named(part: Image | File) -> str:
+    return f"the document {part.name}" if isinstance(part, File) else "an image"
+
+
+def _attachments(request: Request) -> str:
+    """Names what the user attached."""
+    users = (each for each in request.messages if isinstance(each, UserMessage))
+    return ", ".join(dict.fromkeys(_named(p) for m in users for p in _attached(m)))
+
+
+def _suspects(fault: Fault, request: Request) -> Iterator[tuple[str, Sequence[object]]]:
+    """What the server may be refusing among the messages, the likeliest first."""
+    if fault.blames(_STALE_REASONING):
+        replies = [each for each in request.messages if isinstance(each, AssistantMessage)]
+        extras = [each.extra for each in replies] + [c.extra for r in replies for c in r.calls]
+        yield "its reasoning so far", list(filter(None, extras))
+    # Servers refuse a picture in too many wordings to list, so any plain refusal may mean one.
+    if fault.blames(_ATTACHMENT) or (fault.kind == "refused" and fault.status in (400, 415, 422)):
+        latest = takewhile(lambda m: not isinstance(m, AssistantMessage), request.messages[::-1])
+        for messages in (latest, request.messages):
+            results = [each for each in messages if isinstance(each, ToolMessage)]
+            files = "a tool's document", [file for each in results for file in each.files]
+            images = "a tool's image", [image for each in results for image in each.images]
+            if fault.blames(_DOCUMENT) != fault.blames(_IMAGE):
+                yield files if fault.blames(_DOCUMENT) else images
+            else:
+                yield from (files, images)
+
+
+def _seconds(variable: str, default: float) -> float:
+    given = os.environ.get(variable) or default
     try:
         if 0 < float(given) < math.inf:
             return float(given)
     except ValueError:
         pass
-    raise SetupError(f"UNTILDONE_STALL_SECONDS must be a number above 0, not {given!r}.")
+    raise SetupError(f"{variable} must be a number above 0, not {given!r}.")

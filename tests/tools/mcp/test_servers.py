@@ -69,7 +69,7 @@ async def test_calls_ask_and_are_unsafe_whatever_the_server_claims(config):
     assert not children("mcp_server.py")
     await agent.approve(events[-1].run)
     picture, echo = model.results
-    assert (picture.images[0].data, echo.text) == (b"picture", '{"a": 1}')
+    assert (picture.images[0].data, echo.text) == (b"\x89PNG\r\n\x1a\n", '{"a": 1}')
 
 
 async def test_server_that_dies_is_a_tool_error_and_is_started_again(config):

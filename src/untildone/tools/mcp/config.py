@@ -1,6 +1,7 @@
 """MCP servers as Claude Desktop, Cursor, VS Code, Cline and agent files describe them."""
 
 import hashlib
+import json
 import os
 import re
 import shlex
@@ -27,6 +28,8 @@ _SPELLINGS = {
     "transport": "type",
     "transportType": "type",
 }
+_GIVEN = "The config"
+SECRET_NAME = re.compile(r"key|token|secret|passw|authorization|cookie", re.IGNORECASE)
 _LISTS = ("auto_approve", "safe_to_repeat", "tools")
 _TRANSPORTS = ("", "stdio", "local", "http", "streamablehttp", "remote", "sse")
 _VARIABLE = re.compile(r"\$\{(?:(env|input):)?([\w./-]+?)(?::-([^}]*))?\}")
@@ -73,6 +76,11 @@ class Server(Struct, frozen=True):
             headers={name: fill(value) for name, value in self.headers.items()},
         )
 
+    def identity(self) -> Json:
+        """What must be the same for a run to resume. Tokens expire, so they are left out."""
+        env = {name: "" if SECRET_NAME.search(name) else v for name, v in self.env.items()}
+        return structs.asdict(self) | {"env": env, "headers": sorted(self.headers), "folder": ""}
+
     def sources(self) -> dict[str, str]:
         """The hashes of the files that decide what is run. Its data files are not among them."""
         server = self.expanded(strict=False)
@@ -108,41 +116,55 @@ class Server(Struct, frozen=True):
 _KEYS = Server.__struct_fields__[2:]
 
 
-def read_servers(path: Path, config: Json) -> list[Server]:
+def config_hash(config: Json) -> str:
+    """Of what it says, so white space, comments and the order of keys do not count."""
+    return hashlib.sha256(json.dumps(config, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def read_servers(path: Path | None, config: Json) -> list[Server]:
+    """`path` is None for a config that was given in Python."""
     table = _server_table(path, config)
     servers = [_server(path, name, entry) for name, entry in table.items()]
     if enabled := [server for server in servers if not server.disabled]:
         return enabled
-    raise SetupError(f'{path} has no MCP server that is enabled. List them under "mcpServers".')
+    raise SetupError(
+        f'{path or _GIVEN} has no MCP server that is enabled. List them under "mcpServers".'
+    )
 
 
-def _server_table(path: Path, config: Json) -> Json:
+def _server_table(path: Path | None, config: Json) -> Json:
     table = next((config[key] for key in ("mcpServers", "servers", "mcp") if key in config), None)
     if table is None:  # a bare table of servers, as READMEs show it
         table = {
             k: v for k, v in config.items() if isinstance(v, dict) and v.keys() & {"command", "url"}
         }
     if not isinstance(table, dict):
-        raise SetupError(f"{path}: the MCP servers must be a table, with a name for each.")
-    in_settings = path.suffix == ".json" and "mcp" in config and "servers" in table
+        raise SetupError(
+            f"{path or _GIVEN}: the MCP servers must be a table, with a name for each."
+        )
+    in_settings = _is_shared(path) and "mcp" in config and "servers" in table
     return _server_table(path, table) if in_settings else table
 
 
-def _server(path: Path, name: str, entry: Any) -> Server:
-    where = f"{path}: the MCP server {name}"
+def _is_shared(path: Path | None) -> bool:
+    """A JSON config is shared with other programs, which have keys of their own."""
+    return path is None or path.suffix == ".json"
+
+
+def _server(path: Path | None, name: str, entry: Any) -> Server:
+    where = f"{path or _GIVEN}: the MCP server {name}"
     if not isinstance(entry, dict):
         raise SetupError(f"{where} must be a table with a command or a url.")
     given: Json = {_SPELLINGS.get(k) or k: v for k, v in entry.items() if v is not None}
     if given.pop("enabled", True) is False:
         given["disabled"] = True
     for key in [key for key in given if key not in _KEYS]:
-        # A JSON config is shared with other programs, which have keys of their own.
-        if path.suffix != ".json" or get_close_matches(key, _KEYS, cutoff=0.8):
+        if not _is_shared(path) or get_close_matches(key, _KEYS, cutoff=0.8):
             hint = did_you_mean(key, _KEYS) or f" The keys are: {', '.join(_KEYS)}."
             raise SetupError(f"{where} has an unknown key {key!r}.{hint}")
         del given[key]
-    in_editor_folder = path.parent.name in (".vscode", ".cursor")
-    folder = str(path.parent.parent if in_editor_folder else path.parent)
+    home = path.parent if path else Path.cwd()
+    folder = str(home.parent if path and home.name in (".vscode", ".cursor") else home)
     try:
         server = msgspec.convert({**_tidied(given, folder), "name": name, "folder": folder}, Server)
     except ValueError as error:

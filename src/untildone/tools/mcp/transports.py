@@ -15,9 +15,8 @@ from mcp.client.streamable_http import streamable_http_client
 
 from untildone.core.errors import SetupError
 from untildone.tools.credentials import hide, holds_model_key
-from untildone.tools.mcp.config import Server
+from untildone.tools.mcp.config import SECRET_NAME, Server
 
-_SECRET_NAME = re.compile(r"key|token|secret|passw|authorization|cookie", re.IGNORECASE)
 _SECRET_IN_TEXT = re.compile(r"://[^/:@]*:([^/@]+)@|(?:key|token|secret|password)=([^&\s]+)", re.I)
 # Besides the few that the mcp package passes on, what npx and uvx need on a company's network.
 _INHERITED = (
@@ -77,7 +76,7 @@ def _guard_secrets(server: Server, named: Mapping[str, str]) -> None:
                 f"The MCP server {server.name} would get a model's key in {name}. "
                 "Give it a key of its own."
             )
-        if _SECRET_NAME.search(name) and not os.path.exists(value):
+        if SECRET_NAME.search(name) and not os.path.exists(value):
             hide(value.rpartition(" ")[2])  # without a scheme such as Bearer
         for match in _SECRET_IN_TEXT.finditer(value):
             hide(match[1] or match[2])
