@@ -1,8 +1,10 @@
 """A calculator and scratch interpreter."""
 
 import contextlib
+import re
 import textwrap
 from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
 
 from untildone.core.errors import ToolError
 from untildone.core.text import unfenced
@@ -19,11 +21,22 @@ _HINTS: dict[type[BaseException], str] = {
     TimeoutError: "Make it do less.",
     MemoryError: "Make it hold or print less.",
 }
+# A small model takes such an error for the bug that it is to fix.
+_NOT_THE_PROJECT = "This error is no fault of the project: run_python cannot reach its code."
+_USE_SHELL = "To run tests, commands or the project's code, use shell."
+_COMMAND = re.compile(
+    r"\A\s*(?:[!$%]|\./|(?:py\.?test|python[\d.]*|pip3?|uv|node|np[mx]|go|cargo|make|git|bash|sh"
+    r"|ls|cat|cd|grep|echo)(?:\s*\Z| +[^\s=]))|\bos\.(?:system|popen)\("
+)
 
 
 @tool(safe_to_repeat=True)
 def run_python(code: str) -> str:
     """Calculate with Python. It has no files."""
+    return _run(code, has_shell=False)
+
+
+def _run(code: str, *, has_shell: bool) -> str:
     from pydantic_monty import MontyCrashedError, MontyError
 
     from untildone.sandbox import monty
@@ -33,6 +46,12 @@ def run_python(code: str) -> str:
         crashed = isinstance(value, MontyCrashedError)
         kinds = (MemoryError if crashed else type(value.exception())).__mro__
         hint = next((_HINTS[kind] for kind in kinds if kind in _HINTS), "Correct the code.")
+        if _COMMAND.search(unfenced(code)):
+            hint = f"run_python takes no commands. {_NOT_THE_PROJECT}"
+        elif {ImportError, OSError, NameError} & set(kinds):
+            hint = f"{hint} {_NOT_THE_PROJECT}"
+        if has_shell and _NOT_THE_PROJECT in hint:
+            hint = f"{hint} {_USE_SHELL}"
         raise ToolError(f"{printed}{monty.explain(value)}\n{hint}")
     shown = printed if value is None else f"{printed}{value}"
     return shown.removesuffix("\n") or "It ran, and printed nothing. Use print() to see a value."
@@ -40,4 +59,5 @@ def run_python(code: str) -> str:
 
 @contextlib.asynccontextmanager
 async def open_tools(context: ToolSetContext) -> AsyncIterator[Sequence[Tool]]:
-    yield [run_python]
+    has_shell = any(each.set == "shell" for each in context.beside)
+    yield [replace(run_python, function=lambda code: _run(code, has_shell=has_shell))]

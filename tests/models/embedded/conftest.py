@@ -2,7 +2,7 @@ import pytest
 
 from tests.models.embedded.tiny import published
 from untildone.models.embedded import engine
-from untildone.models.embedded.conversion import convert
+from untildone.models.embedded.conversion import convert, family_of
 
 
 @pytest.fixture(scope="session")
@@ -10,7 +10,7 @@ def tiny_file(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny")
     for name, content in published().items():
         (folder / name).write_bytes(content)
-    convert(folder, folder / "tiny.gguf", lambda done, total: None)
+    convert(folder, family_of(folder), folder / "tiny.gguf", lambda done, total: None)
     return folder / "tiny.gguf"
 
 

@@ -1,5 +1,6 @@
 """The default model, for real. It runs at temperature 0, so each of these repeats exactly."""
 
+import json
 import os
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 from pydantic import BaseModel
 
 from tests.models.react.toolbox import get_text_length
+from tests.support.tooling import TIME_SERVER
 from untildone import Agent, Budget
 from untildone.events import ToolStarted
 from untildone.models.embedded import engine
@@ -33,6 +35,16 @@ async def test_a_typed_answer_follows_a_tool_call():
 
     outcome = await Agent(tools=[get_text_length], output=Length).run(DOG, budget=FEW_STEPS)
     assert outcome.output == Length(characters=3)
+
+
+async def test_it_answers_a_question_through_the_reference_time_server(tmp_path):
+    config = tmp_path / "mcp.json"
+    config.write_text(json.dumps({"mcpServers": {"time": TIME_SERVER | {"auto_approve": True}}}))
+    task = "When it is 03:00 in UTC, what time is it in Asia/Kathmandu?"
+    events = [event async for event in Agent(tools=[config]).stream(task, budget=FEW_STEPS)]
+    assert [event.name for event in events if isinstance(event, ToolStarted)] == ["convert_time"]
+    assert events[-1].status == "answered"
+    assert "8:45" in events[-1].answer
 
 
 def test_the_demo_ends_passed_with_the_file_changed(tmp_path):

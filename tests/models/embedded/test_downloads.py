@@ -6,9 +6,16 @@ import gguf
 import numpy as np
 import pytest
 
-from tests.models.embedded.tiny import TOKENS, Hub, published, weights
+from tests.models.embedded.tiny import (
+    TEMPLATE,
+    TOKENS,
+    Hub,
+    published,
+    published_as_smollm3,
+    weights,
+)
 from untildone.core.errors import SetupError
-from untildone.models.embedded.sources import DEFAULTS, HubModel, on_disk, source_of
+from untildone.models.embedded.sources import DEFAULTS, HubModel, news, on_disk, source_of
 
 FETCH = """
 import sys
@@ -39,7 +46,7 @@ def fetching(hub, *specs):
 
 
 def test_two_processes_fall_back_to_the_served_default_and_download_it_once(hub, tiny_file):
-    hub.repos[DEFAULTS[1].repo] = published()
+    hub.repos[DEFAULTS[2].repo] = published()
     outputs = [each.communicate()[0] for each in [fetching(hub, "local") for _ in range(2)]]
     model = on_disk(DEFAULTS)
     assert all(f"does not serve {DEFAULTS[0].repo}" in output for output in outputs)
@@ -48,6 +55,33 @@ def test_two_processes_fall_back_to_the_served_default_and_download_it_once(hub,
     assert hub.downloads.count("model.safetensors") == 1
     assert model.read_bytes() == tiny_file.read_bytes()
     assert not (model.parent / "incomplete").exists()
+
+
+def test_the_default_is_announced_with_its_size_and_converted_from_its_shards(hub):
+    hub.repos[DEFAULTS[0].repo] = published_as_smollm3()
+    hub.sizes["model-00001-of-00002.safetensors"] = 40_000_000
+    said = fetching(hub, "local").communicate()[0].splitlines()
+    assert said[0].endswith("a download of 40 MB, of which 12 MB stays after conversion.")
+    assert said[-1].endswith("SmolLM3-3B-Q4_0.gguf")
+    stored = gguf.GGUFReader(on_disk(DEFAULTS))
+    kinds = {tensor.name: tensor.tensor_type.name for tensor in stored.tensors}
+    assert len(kinds) == len(weights(len(TOKENS)))
+    assert (kinds["token_embd.weight"], kinds["blk.0.ffn_up.weight"]) == ("Q8_0", "Q4_0")
+    assert stored.fields["general.architecture"].contents() == "smollm3"
+    assert stored.fields["tokenizer.chat_template"].contents() == TEMPLATE  # without the date
+    tokens = stored.fields["tokenizer.ggml.token_type"].contents()[:2]
+    assert tokens == [gguf.TokenType.USER_DEFINED, gguf.TokenType.CONTROL]
+
+
+def test_a_model_too_large_for_the_disk_is_refused_before_its_download(hub):
+    hub.repos |= {"a/gguf": {"m-Q8_0.gguf": b"x"}, "a/weights": published()}
+    hub.sizes |= {"m-Q8_0.gguf": 10**15, "model.safetensors": 10**15}
+    ready, to_convert = (
+        fetching(hub, "local:a/gguf", "local:a/weights").communicate()[0].splitlines()
+    )
+    assert "needs 1000000.0 GB" in ready and "Make room" in ready
+    assert "needs 1584375.0 GB" in to_convert
+    assert all(name.endswith(".json") for name in hub.downloads)
 
 
 def test_a_gguf_repository_gives_only_the_named_file_with_its_parts(hub):
@@ -65,7 +99,7 @@ def test_what_cannot_be_used_is_explained_before_any_weights_are_downloaded(hub)
     missing, quant, other = output.splitlines()
     assert "does not serve a/none" in missing
     assert "has no Q2_K file" in quant and "m-Q8_0.gguf" in quant
-    assert "only SmolLM2 models can be converted" in other
+    assert "only SmolLM2 and SmolLM3 models can be converted" in other
     assert all(name.endswith(".json") for name in hub.downloads)
 
 
@@ -76,11 +110,17 @@ def test_a_cut_download_leaves_no_model_behind(hub):
     assert on_disk(source_of("local:a/b")) is None
 
 
-def test_the_first_default_that_is_on_disk_is_taken(cache):
-    for model, name in zip(reversed(DEFAULTS), ["s-Q8_0.gguf", "q-Q4_K_M.gguf"], strict=True):
+def test_an_earlier_default_on_disk_is_kept_and_the_new_one_is_named_once(cache):
+    names = ["two-Q8_0.gguf", "qwen-Q4_K_M.gguf", "three-Q4_0.gguf"]
+    for model, name in zip(reversed(DEFAULTS), names, strict=True):
         model.folder.mkdir(parents=True)
-        (model.folder / name).touch()
-        assert on_disk(DEFAULTS).name == name
+        (file := model.folder / name).touch()
+        assert on_disk(DEFAULTS) == file
+        assert news((model,), file) is None  # it was asked for by name
+        assert ("local:HuggingFaceTB/SmolLM3-3B" in str(news(DEFAULTS, file))) == (
+            "three" not in name
+        )
+        assert news(DEFAULTS, file) is None
 
 
 def test_a_quantisation_is_matched_whole():

@@ -17,9 +17,10 @@ from msgspec import structs
 
 from tests.models.embedded.tiny import TOKENS
 from tests.models.react.toolbox import add, book, now, square
+from tests.support.server import ScriptedServer
 from untildone.checks.judge import VERDICT_SCHEMA
 from untildone.core.errors import ContextOverflow, ModelError
-from untildone.core.messages import Request, ToolSpec, UserMessage
+from untildone.core.messages import File, Image, Request, ToolSpec, UserMessage
 from untildone.events import Progress
 from untildone.models import embedded, model
 from untildone.models.embedded import engine, prefixes
@@ -186,6 +187,44 @@ async def test_a_cut_model_file_is_named(cache, tiny_file, tmp_path, kept):
     (tmp_path / "cut.gguf").write_bytes(tiny_file.read_bytes()[:kept])
     with pytest.raises(ModelError, match=r"cut\.gguf is no whole GGUF"):
         await ask(model(f"local:{tmp_path}/cut.gguf"))
+
+
+@pytest.mark.parametrize("attached", [{"images": (Image(b"x"),)}, {"files": (File(b"x"),)}])
+async def test_an_attachment_is_refused_before_any_download(cache, attached):
+    with pytest.raises(ModelError, match="reads only text"):
+        await ask(model("local"), Request("", (UserMessage("What is this?", **attached),)))
+    assert not cache.exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "sent"),
+    [
+        ("Smol.gguf", {}, (0, None, None)),
+        ("Qwen3-4B.gguf", {}, (0.7, 0.8, 20)),
+        ("Qwen3-4B.gguf", {"reasoning_effort": "low"}, (0.6, 0.95, 20)),
+        ("Qwen3-4B.gguf", {"temperature": 0, "top_p": 1, "extra_body": {"top_k": 5}}, (0, 1, 5)),
+    ],
+)
+def test_qwen3_is_sampled_as_its_card_asks_unless_the_user_says_otherwise(
+    cache, tiny_file, tmp_path, name, settings, sent
+):
+    (tmp_path / name).symlink_to(tiny_file)
+    chosen = model(f"local:{tmp_path / name}", **settings).settings
+    body = embedded.exact_request(chosen, HELLO, "native")
+    assert tuple(map(body.get, ("temperature", "top_p", "top_k"))) == sent
+
+
+def test_a_run_on_a_hosted_model_imports_none_of_these_libraries():
+    program = (
+        "import asyncio, sys, untildone; "
+        "agent = untildone.Agent('compatible:m', ['python'], base_url=sys.argv[1]); "
+        "print(asyncio.run(agent.run('Hi')).answer, *sys.modules)"
+    )
+    with ScriptedServer(["Hello"]) as server:
+        printed = subprocess.check_output([sys.executable, "-c", program, server.url], text=True)
+    answer, *modules = printed.split()
+    assert answer == "Hello"
+    assert not {"xllamacpp", "gguf", "numpy", "huggingface_hub", "filelock"} & set(modules)
 
 
 def test_the_exact_request_needs_no_server(local):

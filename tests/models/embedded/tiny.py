@@ -58,7 +58,9 @@ def published(**changes):
     config |= {"num_attention_heads": 2, "num_key_value_heads": 2, "rope_theta": 10_000}
     config |= {"max_position_embeddings": 8192, "rms_norm_eps": 1e-5, **changes}
     tokenizer = {
-        "added_tokens": [{"id": n, "content": token} for n, token in enumerate(SPECIAL)],
+        "added_tokens": [
+            {"id": n, "content": token, "special": True} for n, token in enumerate(SPECIAL)
+        ],
         "pre_tokenizer": {"pretokenizers": [{"type": "Digits"}, {"type": "ByteLevel"}]},
         "model": {
             "vocab": {t: n for n, t in enumerate(TOKENS)},
@@ -71,10 +73,28 @@ def published(**changes):
     return files | {"model.safetensors": safetensors(weights(len(TOKENS)))}
 
 
+def published_as_smollm3():
+    """In two shards, with a token that is not special, and a template in a file of its own."""
+    files = published(model_type="smollm3")
+    tokenizer = json.loads(files["tokenizer.json"])
+    tokenizer["pre_tokenizer"]["pretokenizers"][0]["type"] = "Split"
+    tokenizer["added_tokens"][0]["special"] = False
+    dated = '{{- "Today Date: " ~ strftime_now("%d %B %Y") -}}\n' + TEMPLATE
+    tensors = list(weights(len(TOKENS)).items())
+    del files["model.safetensors"]
+    return files | {
+        "tokenizer.json": json.dumps(tokenizer).encode(),
+        "tokenizer_config.json": json.dumps({"eos_token": SPECIAL[2]}).encode(),
+        "chat_template.jinja": dated.encode(),
+        "model-00001-of-00002.safetensors": safetensors(dict(tensors[:5])),
+        "model-00002-of-00002.safetensors": safetensors(dict(tensors[5:])),
+    }
+
+
 class Hub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), HubHandler)
-        self.repos, self.downloads = {}, []
+        self.repos, self.downloads, self.sizes = {}, [], {}
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -90,7 +110,15 @@ class HubHandler(BaseHTTPRequestHandler):
         if files is None:
             body = b"{}"
         elif action == "tree":
-            entries = [{"type": "file", "path": each, "size": 1, "oid": "0"} for each in files]
+            entries = [
+                {
+                    "type": "file",
+                    "path": each,
+                    "size": self.server.sizes.get(each, len(files[each])),
+                    "oid": "0",
+                }
+                for each in files
+            ]
             body = json.dumps(entries).encode()
         else:
             body = files["/".join(file)]

@@ -1,4 +1,7 @@
+import random
+
 import pytest
+from msgspec import structs
 from pydantic import BaseModel
 
 from tests.models.react.toolbox import SPECS, TOOLS, add, book, get_text_length
@@ -6,13 +9,17 @@ from tests.support.server import Say, ScriptedServer
 from untildone import Agent
 from untildone.core.messages import (
     AssistantMessage,
+    File,
+    Image,
     Request,
     ToolCall,
     ToolMessage,
+    ToolSpec,
     UserMessage,
 )
 from untildone.events import Delta, Replied, ToolFinished, Voided
-from untildone.models.react import ReAct, rewritten
+from untildone.models import model
+from untildone.models.react import Action, ReAct, parse, rewritten
 from untildone.models.react.tool_list import listing
 from untildone.testing import ScriptedModel, verdict
 
@@ -122,6 +129,68 @@ def test_each_request_extends_the_last_and_the_sides_take_turns(steering):
     assert all(isinstance(turn, UserMessage) == (n % 2 == 0) for n, turn in enumerate(last))
     said = "\n".join(turn.text for turn in last)
     assert all(part in said for part in ("It is short", "Observation: noon", "Too long."))
+
+
+@pytest.mark.parametrize("protocol", ["auto", "native"])
+async def test_a_wrapped_server_is_sent_the_stop_sequence(protocol):
+    with ScriptedServer([COUNT, DONE]) as server:
+        inner = model("compatible:m", base_url=server.url, protocol=protocol)
+        assert results(await events_of(Agent(ReAct(inner), [get_text_length]))) == ["3"]
+    assert [request["stop"] for request in server.requests] == [["\nObservation:"]] * 2
+
+
+@pytest.mark.parametrize(
+    ("prompt", "sent"),
+    [
+        ('Use {"a": 1}.\n{tools}\nOnly {tool_names}.', 'Use {"a": 1}.\nLIST\nOnly add, book.'),
+        ("Act.", "Act.\n\nTools:\nLIST"),
+    ],
+)
+async def test_the_prompt_can_be_replaced(prompt, sent):
+    inner, tools = ScriptedModel([DONE]), (add.spec, structs.replace(book.spec, name="book"))
+    request = Request("Be brief.", (UserMessage("Go"),), tools)
+    await ReAct(inner, prompt=prompt).reply(request, lambda event: None)
+    assert inner.requests[0].system == "Be brief.\n\n" + sent.replace("LIST", listing(tools))
+
+
+def test_attachments_notices_and_the_answers_schema_reach_the_model():
+    picture, document = Image(b"png"), File(b"pdf")
+    task = UserMessage("Look", briefings=("One test fails.",), images=(picture,), files=(document,))
+    request = Request("", (task, UserMessage("Hurry.", "notice")), SPECS, {"title": "Shape"})
+    sent = rewritten(request, "stop")[0]
+    text = "Task: Look\n\nOne test fails.\n\nHurry."
+    assert sent.messages == (UserMessage(text, images=(picture,), files=(document,)),)
+    assert sent.system.count("Shape") == 1
+
+
+WRITE = ToolSpec(
+    "write_file",
+    "",
+    {"properties": {"path": {}, "content": {"type": "string"}}, "required": ["path", "content"]},
+)
+
+
+def test_a_file_is_read_back_exactly_as_it_was_shown():
+    pieces = ["\n", "\n", "    ", "```", "`", '"', "\\", "{", "x = 1", "Action: a", "Final Answer:"]
+    chance, fenced = random.Random(0), 0
+    for _ in range(300):
+        text = "".join(chance.choices(pieces, k=chance.randrange(8))) + chance.choice(["", "\n"])
+        call = ToolCall(
+            "", "write_file", {"path": chance.choice(["a.py", "a.md"]), "content": text}
+        )
+        request = Request("", (UserMessage("Go"), AssistantMessage(calls=(call,))), (WRITE,))
+        shown = rewritten(request, "stop")[0].messages[-1].text
+        assert parse(shown, [WRITE]) == Action("write_file", call.arguments)
+        fenced += shown.endswith("\n```")
+    assert fenced > 30
+
+
+@pytest.mark.parametrize(
+    ("rest", "cause"), [("x = 1\ny =", "cut"), ("# A\n```\nls\n```\nB\n```", "bad_arguments")]
+)
+def test_a_fenced_file_whose_end_is_unclear_is_not_written(rest, cause):
+    reply = f'Action: write_file\nAction Input: {{"path": "a.py"}}\n```\n{rest}'
+    assert parse(reply, [WRITE]).cause == cause
 
 
 def test_the_listing_shows_types_choices_and_what_is_optional():

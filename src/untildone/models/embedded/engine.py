@@ -12,7 +12,7 @@ from untildone.core.protocols import Emit
 from untildone.core.threads import in_thread
 from untildone.models.embedded.server import Server
 from untildone.models.embedded.slots import Slots
-from untildone.models.embedded.sources import Source, on_disk
+from untildone.models.embedded.sources import Source, news, on_disk
 from untildone.models.embedded.special import identity, special_tokens
 
 _PAUSE = 0.05
@@ -20,6 +20,7 @@ _PAUSE = 0.05
 
 class Engine:
     def __init__(self, model: Path, context: int, workers: int) -> None:
+        self.model = model
         self.identity = identity(model)
         self.special = special_tokens(model)
         self.server = Server(model, context, workers + 1)
@@ -37,6 +38,8 @@ async def engine_for(source: Source, context: int, workers: int, emit: Emit) -> 
     def start() -> Engine:
         try:
             model = on_disk(source) or _fetch(source, report)
+            if notice := news(source, model):
+                report(Progress(notice))
             report(Progress(f"Loading the local model {model.stem}"))
             engine = _engines[model.resolve(), context, workers] = Engine(model, context, workers)
             return engine

@@ -8,7 +8,7 @@ from msgspec import structs
 from untildone.core.budget import Usage
 from untildone.core.errors import ModelError
 from untildone.core.messages import Json, Reply, Request, UserMessage
-from untildone.core.protocols import Emit
+from untildone.core.protocols import Emit, Model
 from untildone.core.settings import ModelSettings
 from untildone.core.text import as_json, digest, estimate_tokens, message_tokens
 from untildone.core.threads import in_thread
@@ -19,6 +19,7 @@ from untildone.models.embedded.server import Server
 from untildone.models.embedded.slots import Need
 from untildone.models.embedded.sources import on_disk, source_of
 from untildone.models.embedded.special import special_tokens
+from untildone.models.fallback import NativeOrReAct
 from untildone.models.react import ReAct, rewritten
 
 CONTEXT = 8192
@@ -26,6 +27,9 @@ WORKERS = 4
 MAX_OUTPUT = 2048
 _USUAL_OUTPUT = 300
 _STALL_SECONDS = 3600  # a CPU reads a full context for minutes, in silence
+# From Qwen3's card, which warns that at temperature 0 it repeats itself without end.
+_QWEN3 = {"temperature": 0.7, "top_p": 0.8, "top_k": 20, "min_p": 0, "presence_penalty": 1.5}
+_QWEN3_THINKING = _QWEN3 | {"temperature": 0.6, "top_p": 0.95}
 
 
 class LocalModel:
@@ -58,12 +62,17 @@ class LocalModel:
             self._engine = await engine_for(self._source, context, workers, emit)
         return self._engine
 
-    async def reply(self, request: Request, emit: Emit) -> Reply:
+    async def reply(self, request: Request, emit: Emit, extra: Json | None = None) -> Reply:
+        if any(isinstance(m, UserMessage) and (m.images or m.files) for m in request.messages):
+            raise ModelError(
+                "The local model reads only text, so it cannot take a picture or a document. "
+                "Start again without the attachment, or with a --model that can read it."
+            )
         engine = await self.started(emit)
         server, request = engine.server, engine.special.neutralised(request)
         react = self._uses_react(request, server)
         opening = structs.replace(request, messages=(UserMessage(prefixes.TASK),), variation=0)
-        chat = _Chat(self.settings, server.url, server.key)
+        chat = _Chat(self.settings, engine.model, server.url, server.key)
         need = _need(request, react)
         async with engine.slots.take(need) as slot:
             if slot.prefix != need.prefix:
@@ -74,7 +83,10 @@ class LocalModel:
                 engine.slots.loaded(slot, need.prefix)
             chat.slot = slot.number
             try:
-                reply = await (ReAct(chat, "grammar") if react else chat).reply(request, emit)
+                if react:
+                    reply = await ReAct(chat, "grammar").reply(request, emit)
+                else:
+                    reply = await chat.reply(request, emit, extra)
             except ModelError as error:
                 if server.running:
                     raise
@@ -93,10 +105,17 @@ class LocalModel:
 
 
 class _Chat(ChatModel):
-    def __init__(self, settings: ModelSettings, url: str, key: str) -> None:
+    def __init__(self, settings: ModelSettings, model: Path | None, url: str, key: str) -> None:
+        self._thinks = settings.reasoning_effort not in (None, "none")
+        sampling: Json = {"temperature": 0.0}  # a small model errs least so; repeats warm it
+        if model and "qwen3" in model.name.lower():
+            sampling = dict(_QWEN3_THINKING if self._thinks else _QWEN3)
+        temperature, top_p = sampling.pop("temperature"), sampling.pop("top_p", None)
         settings = structs.replace(
             settings,
-            temperature=settings.temperature or 0.0,  # a small model errs least so; repeats warm it
+            temperature=temperature if settings.temperature is None else settings.temperature,
+            top_p=top_p if settings.top_p is None else settings.top_p,
+            extra_body=sampling | (settings.extra_body or {}),
             max_output=settings.max_output or MAX_OUTPUT,
         )
         super().__init__(settings, url, key, stall=_STALL_SECONDS)
@@ -108,8 +127,8 @@ class _Chat(ChatModel):
             limits = bounds.VERDICT if request.purpose == "judge" else bounds.ANSWER
             schema = bounds.bounded(request.schema, limits)
             fields["response_format"] = {"type": "json_schema", "json_schema": {"schema": schema}}
-        thinks = self.settings.reasoning_effort not in (None, "none")
-        return fields | {"id_slot": self.slot, "chat_template_kwargs": {"enable_thinking": thinks}}
+        template = {"enable_thinking": self._thinks}
+        return fields | {"id_slot": self.slot, "chat_template_kwargs": template}
 
     def body_of(self, request: Request, react: bool) -> Json:
         return self.body(*rewritten(request, "grammar")) if react else self.body(request)
@@ -126,8 +145,11 @@ def _need(request: Request, react: bool) -> Need:
     )
 
 
-def connect(settings: ModelSettings) -> LocalModel:
-    return LocalModel(settings)
+def connect(settings: ModelSettings) -> Model:
+    model = LocalModel(settings)
+    if settings.protocol != "auto":
+        return model
+    return NativeOrReAct(model, lambda: LocalModel(structs.replace(settings, protocol="react")))
 
 
 async def server_for(settings: ModelSettings) -> Server:
@@ -141,4 +163,4 @@ def exact_request(
     """The body that is sent for a request, but for the number of its slot."""
     if model := on_disk(source_of(settings.spec)):
         request = special_tokens(model).neutralised(request)
-    return _Chat(settings, "http://127.0.0.1/v1", "").body_of(request, protocol == "react")
+    return _Chat(settings, model, "http://127.0.0.1/v1", "").body_of(request, protocol == "react")

@@ -37,8 +37,9 @@ class Server:
         self.url = f"http://{self._address}/v1"
         properties = self.ask("/props")
         self.context: int = properties["default_generation_settings"]["n_ctx"]
-        # A template without tools drops them in silence.
-        self.takes_tools = bool(properties["chat_template_caps"].get("supports_tools"))
+        # A template drops in silence what it does not know. SmolLM3's drops the earlier calls.
+        knows = properties["chat_template_caps"]
+        self.takes_tools = bool(knows.get("supports_tools") and knows.get("supports_tool_calls"))
 
     @property
     def pid(self) -> int:

@@ -1,5 +1,6 @@
 """Which model a spec means, and where its file is kept."""
 
+import contextlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,7 +40,9 @@ class HubModel:
         return []
 
 
+# The others were the defaults of earlier releases. Whoever has one on disk keeps it.
 DEFAULTS = (
+    HubModel("HuggingFaceTB/SmolLM3-3B"),
     HubModel("Qwen/Qwen3-4B-GGUF", "Q4_K_M"),
     HubModel("HuggingFaceTB/SmolLM2-1.7B-Instruct"),
 )
@@ -59,6 +62,19 @@ def source_of(spec: str) -> Source:
         return (HubModel(match["repo"], match["quant"]),)
     raise SetupError(
         f"{spec!r} names no local model. Use local, local:FILE.gguf or local:OWNER/REPO[:QUANT]."
+    )
+
+
+def news(source: Source, model: Path) -> str | None:
+    """Tells a user who has an earlier default of the present one, once."""
+    best, told = DEFAULTS[0], model.with_name("told-of-new-default")
+    if source != DEFAULTS or model.parent == best.folder or told.exists():
+        return None
+    with contextlib.suppress(OSError):  # the folder may be read-only
+        told.touch()
+    return (
+        f"You keep {model.stem}, but the default is now {best.repo}, on which untildone is tuned. "
+        f"To change to it for good, run once with --model local:{best.repo}."
     )
 
 

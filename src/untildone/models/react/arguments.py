@@ -83,12 +83,26 @@ class Signature:
     def _structured(self, text: str) -> Json:
         if not text.startswith("{"):
             return self.read_call(text[len(self._name) :])
-        given = object_arguments(bracketed(text))
+        written = bracketed(text)
+        given = object_arguments(written)
         if self.parameters and not any(each.name in self.parameters for each in given):
             for each in given:
                 if each.name in _WRAPPERS and isinstance(each.value, dict):
                     return self._structured(as_json(each.value))
-        return self._fitted(given)
+        return self._fitted(given + self._fenced_after(given, text[len(written) :].lstrip()))
+
+    def _fenced_after(self, given: list[Argument], rest: str) -> list[Argument]:
+        """A fence after the object holds the one argument that it lacks, such as a file's text."""
+        missing = set(self._required) - {each.name for each in given}
+        if len(missing) != 1 or not (opening := keywords.FENCE.match(rest)):
+            return []
+        # An indented fence is part of the text, as in a docstring.
+        marks = list(re.finditer(rf"^{opening['fence']}.*", rest, re.MULTILINE))
+        if len(marks) < 2:
+            raise Cut
+        if len(marks) > 2:  # it is unclear which one ends the text, and a guess could cut a file
+            return []
+        return [Argument(missing.pop(), rest[opening.end() + 1 : marks[1].start()])]
 
     def _plain(self, text: str) -> Json:
         if not text or not self.parameters or (not self._required and _NOTHING.fullmatch(text)):

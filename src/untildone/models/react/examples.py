@@ -165,10 +165,10 @@ _WITH_BUILT_INS: tuple[tuple[Message, ...], ...] = (
         _answer("The gate is B7."),
     ),
     (
-        UserMessage("The oven is too cold. Make it 180 degrees in bake.cfg."),
-        *_read("bake.cfg", "edit it", "MINUTES=40\nHEAT_C=150"),
-        *_edit("bake.cfg", "HEAT_C=150", "HEAT_C=180"),
-        _answer("The oven is now at 180 degrees."),
+        UserMessage("The page in site.cfg must not be public any more."),
+        *_read("site.cfg", "edit it", "THEME=dark\nVISIBILITY=public"),
+        *_edit("site.cfg", "VISIBILITY=public", "VISIBILITY=private"),
+        _answer("The page is now private."),
     ),
     (
         UserMessage("Write a third of 8142 to share.txt."),

@@ -5,15 +5,24 @@ the model's last reply in its cache, and the model cannot lose itself in white s
 """
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
-from untildone.core.messages import Json, ToolSpec
+from untildone.core.messages import Json, ToolCall, ToolSpec
 from untildone.models.react.schemas import alternatives
 
-LONGEST_THOUGHT = 240
+LONGEST_THOUGHT = 480
 DEEPEST = 8  # below this, any JSON is allowed; the tool still validates it
 _LONGEST_REPEAT = 1000  # llama.cpp refuses much larger counts
+# A small model writes worse code inside a JSON string, so source files go in a fence after the
+# JSON. Other files do not, since they may hold fences themselves.
+_SOURCE_SUFFIXES = ("py", "js", "ts", "go", "rs", "java", "c", "cpp", "rb", "sh")
+_SOURCE_FILE = rf"""
+path ::= "\"" char+ "." ({" | ".join(map(json.dumps, _SOURCE_SUFFIXES))}) "\""
+line ::= "`"? "`"? ([^`\n\x00] [^\n\x00]*)? "\n"
+source ::= "{{\"path\": " path "}}\n```\n" line+ "```"
+"""
 
 _JSON = r"""
 char ::= [^"\\\x00-\x1F] | "\\" (["\\/nrt] | "u" [0-9a-fA-F]{4})
@@ -37,11 +46,14 @@ def grammar(tools: Sequence[ToolSpec], answer: Json | None = None) -> str:
         arguments = _text("{}") if takes_none else rules.value(tool.parameters, tool.parameters)
         opening = _text(f"Action: {tool.name}\nAction Input: ")
         choices.append(f"{opening} {arguments}")
+        required = set(tool.parameters.get("required", ()))
+        if tool.name == "write_file" and required == {"path", "content"}:
+            choices.append(f"{opening} source")
     final = rules.value(answer, answer) if answer else r"[^ \t\r\n] [^\x00]*"
     choices.append(f'"Final Answer: " {final}')
     thought = rf'"Thought: " [^ <\r\n] [^\r\n]{{0,{LONGEST_THOUGHT}}} "\n"'
     lines = [f"{name} ::= {body}" for body, name in rules.names.items()]
-    return "\n".join([f"root ::= {thought} ({' | '.join(choices)})", *lines]) + _JSON
+    return "\n".join([f"root ::= {thought} ({' | '.join(choices)})", *lines]) + _JSON + _SOURCE_FILE
 
 
 class _Rules:
@@ -106,6 +118,15 @@ class _Rules:
 def written(value: Any) -> str:
     """JSON, spelt as the grammar spells it."""
     return json.dumps(value, ensure_ascii=False)
+
+
+def written_input(call: ToolCall) -> str:
+    match call.name, call.arguments:
+        case "write_file", {"path": str(path), "content": str(text), **others} if not others:
+            is_source = path.rpartition(".")[2] in _SOURCE_SUFFIXES
+            if is_source and text.endswith("\n") and not re.search(r"^```", text, re.MULTILINE):
+                return f"{written({'path': path})}\n```\n{text}```"
+    return written(call.arguments)
 
 
 def _text(literal: str) -> str:

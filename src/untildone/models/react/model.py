@@ -1,10 +1,12 @@
 """Gives tools to a model that has none, so that the loop sees only calls and answers."""
 
-from typing import Literal, Protocol, cast
+import inspect
+from typing import Literal, Protocol, cast, get_args
 
 from msgspec import structs
 
 from untildone.core.budget import Usage
+from untildone.core.errors import SetupError
 from untildone.core.events import Delta, Voided
 from untildone.core.messages import (
     AssistantMessage,
@@ -31,11 +33,13 @@ class _Steerable(Protocol):
     async def reply(self, request: Request, emit: Emit, extra: Json) -> Reply: ...
 
 
-def rewritten(request: Request, steering: Steering) -> tuple[Request, Json]:
+def rewritten(
+    request: Request, steering: Steering, prompt: str | None = None
+) -> tuple[Request, Json]:
     """What the inner model is asked, and the fields to add to that request's body."""
     if not request.tools:
         return request, {}
-    plain = as_text_request(request, staged=steering == "grammar")
+    plain = as_text_request(request, staged=steering == "grammar", prompt=prompt)
     if steering == "grammar":  # it ends the reply after an action, so a stop could only cut a value
         return plain, {"grammar": grammar(_open_to(request), request.schema)}
     return plain, {"stop": [STOP]} if steering == "stop" else {}
@@ -61,12 +65,21 @@ class ReAct:
 
     Args:
         steering: What the model's server takes: stop sequences, a GBNF grammar or neither. These
-            are passed to `inner.reply` as a third argument, the fields to add to the body.
+            are passed to `inner.reply` as a third argument, `extra`: the fields to add to the body.
+            By default, a model whose `reply` has that argument is sent the stop sequence.
+        prompt: Replaces our description of the format and our examples. `{tools}` stands for the
+            list of tools, which otherwise follows it, and `{tool_names}` for their names.
     """
 
-    def __init__(self, inner: Model, steering: Steering = "none") -> None:
+    def __init__(
+        self, inner: Model, steering: Steering | None = None, *, prompt: str | None = None
+    ) -> None:
+        if steering not in (None, *get_args(Steering)):
+            raise SetupError("steering is 'none', 'stop' or 'grammar'. Pass a prompt as prompt=...")
+        steerable = "extra" in inspect.signature(inner.reply).parameters
         self._inner = inner
-        self._steering = steering
+        self._steering: Steering = steering or ("stop" if steerable else "none")
+        self._prompt = prompt
 
     @property
     def settings(self) -> ModelSettings:
@@ -82,7 +95,7 @@ class ReAct:
     async def reply(self, request: Request, emit: Emit) -> Reply:
         if not request.tools:
             return await self._inner.reply(request, emit)
-        plain, extra = rewritten(request, self._steering)
+        plain, extra = rewritten(request, self._steering, self._prompt)
         narrator = Narrator(emit)
         raw = await self._ask(plain, narrator, extra)
         reading = _read(raw, request)
