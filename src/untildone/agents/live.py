@@ -121,7 +121,8 @@ class LiveAgent:
     ) -> Job:
         """A run of this agent, with `checks` besides its own. A child's is `within` its parent."""
         checks = (*self.checks, *checks)
-        budget = DEFAULT_BUDGET.updated(self.budget).updated(budget)
+        lasting = structs.replace(DEFAULT_BUDGET, steps=None).updated(self.budget).updated(budget)
+        budget = DEFAULT_BUDGET.updated(lasting)
         if budget.usd is not None:
             self.require_prices(checks)
         permissions = self.permissions if within is None else self.permissions.within(within)
@@ -133,7 +134,7 @@ class LiveAgent:
             budget,
             self._with_workspace(permissions, checks),
         )
-        return Job(started, partial(self.work, checks))
+        return Job(structs.replace(started, lasting=lasting), partial(self.work, checks))
 
     def inventory(self, checks: Sequence[Check] = ()) -> Inventory:
         """With `checks` besides its own."""

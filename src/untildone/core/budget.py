@@ -44,8 +44,8 @@ class Usage(Struct, frozen=True):
 class Budget(Struct, frozen=True, omit_defaults=True):
     """Limits for a run and all its children.
 
-    A limit that is left out keeps its value: on a new run that is 100 steps, 3 errors in a row,
-    5 attempts, and no limit on tokens, money or time.
+    A limit that is left out keeps its value: on a new run that is 100 steps a turn, 3 errors in
+    a row, 5 attempts, and no limit on tokens, money or time.
     """
 
     steps: int | None = None
@@ -80,6 +80,17 @@ class Budget(Struct, frozen=True, omit_defaults=True):
             errors=min(filter(None, (self.errors, parent.errors)), default=None),
             attempts=min(filter(None, (self.attempts, parent.attempts)), default=None),
         )
+
+    def for_turn(self, turn: "Budget | None", spent: Usage, seconds: float) -> "Budget":
+        """A conversation's limits, narrowed to what the turn that begins now may add."""
+        turn = Budget(steps=None if self.steps else DEFAULT_BUDGET.steps).updated(turn)
+        used = {"steps": spent.steps, "tokens": spent.tokens, "usd": spent.usd, "seconds": seconds}
+        ends = {
+            name: min((so_far or 0) + more, getattr(self, name) or math.inf)
+            for name, so_far in used.items()
+            if (more := getattr(turn, name))
+        }
+        return structs.replace(self.updated(turn), **ends)
 
     def above(self, ceiling: "Budget") -> list[str]:
         """The limits that are higher than the ceiling's, or absent."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol, runtime_checkable
 
+from untildone.core.context import Deps, Serving
 from untildone.core.events import CheckResult, CheckSpec
 from untildone.core.messages import Json, Message
 from untildone.core.permissions import Permissions
@@ -15,7 +16,7 @@ SUBCLASS = "subclass"  # the option that names one, since only its own program c
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attempt:
+class Attempt(Serving[Deps]):
     """The worker's answer, with all that led to it."""
 
     task: str

@@ -7,7 +7,9 @@ from collections.abc import Iterable, Mapping
 from msgspec import structs
 
 from untildone.core import events as ev
+from untildone.core.history import read_history
 from untildone.core.messages import (
+    AssistantMessage,
     File,
     Image,
     Json,
@@ -124,6 +126,8 @@ class Conversation:
                 self._tool_finished(event)
             case ev.RunStarted():
                 self.checks = event.checks
+                for message in read_history(event.history):
+                    self._add(message)
                 self._user_said(event.task, event.images, event.files, new_task=True)
             case ev.Configured():
                 self.setup = event
@@ -172,6 +176,8 @@ class Conversation:
         self.history.append(message)
         self.messages.append(message)
         self._message_tokens += message_tokens(message)
+        if isinstance(message, AssistantMessage):
+            self.call_ids.update(call.id for call in message.calls)
 
     def _user_said(
         self,
@@ -234,7 +240,6 @@ class Conversation:
         if message.calls:
             self._step_calls = message.calls
             self.open_calls = {call.id: call for call in message.calls}
-            self.call_ids.update(self.open_calls)
             self._step = dict.fromkeys(self.open_calls)
         else:
             self.answer, self.unchecked, self.errors = message.text, True, 0

@@ -1,5 +1,10 @@
 """Errors whose message is written for the user: the cause, then the way out."""
 
+import logging
+import traceback
+
+from untildone.core import secrets
+
 
 class UntildoneError(Exception):
     """The parent of every error that untildone raises on purpose."""
@@ -47,6 +52,15 @@ class NotFound(ToolError):
 
 class FatalToolError(UntildoneError):
     """Raise this in a tool to end the run as `failed`, without another model call."""
+
+
+def log_exception(message: str) -> None:
+    """Log the exception that is being handled, which the run itself survives."""
+    log, details = logging.getLogger("untildone"), traceback.format_exc()
+    if secrets.found_in(details):
+        log.error("%s\n%s", message, secrets.redact(details))
+    else:
+        log.exception(message)
 
 
 def missing_extra(extra: str, purpose: str) -> SetupError:

@@ -2,7 +2,7 @@
 
 from typing import Any, Generic, Literal, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, json
 from typing_extensions import TypeVar
 
 from untildone.core.budget import Budget, Usage
@@ -25,6 +25,7 @@ Reason: TypeAlias = Literal[
     "cost",
     "time",
     "errors",
+    "rule",
 ]
 Output = TypeVar("Output", default=Any)
 
@@ -85,6 +86,15 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="ty
     def type(self) -> str:
         return str(self.__struct_config__.tag)
 
+    def to_json(self) -> str:
+        return json.encode(self, enc_hook=_as_plain).decode()
+
+
+def _as_plain(output: object) -> Any:
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(output)
+
 
 class RunStarted(Event, frozen=True, tag="run_started"):
     kind: str  # "agent", or the package that can advance it, as in "world" or "world.message"
@@ -98,6 +108,11 @@ class RunStarted(Event, frozen=True, tag="run_started"):
     images: tuple[Image, ...] = ()
     files: tuple[File, ...] = ()
     metadata: Json = {}  # the application's own
+    needs_deps: bool = False  # it was given live objects, and cannot continue without them
+    history: tuple[Json, ...] = ()  # what was said before the task, as `write_history` gives it
+    lasting: Budget | None = None  # the limits of the whole conversation, if `budget` is a turn's
+    turn_checks: int = 0  # how many of the last checks end with this turn
+    detached: bool = False  # a child that the user's code holds, and may continue by its own id
 
 
 class Resumed(Event, frozen=True, tag="resumed"):
@@ -108,6 +123,10 @@ class Resumed(Event, frozen=True, tag="resumed"):
     recipe: Json | None = None
     permissions: Permissions | None = None
     deadline: float | None = None
+    needs_deps: bool = False
+    lasting: Budget | None = None
+    turn_checks: int = 0  # of `checks`, where those are given
+    request: str = ""  # the caller's token, by which it knows a request that it has sent before
 
 
 class Configured(Event, frozen=True, tag="configured"):
@@ -173,6 +192,7 @@ class Abandoned(Event, frozen=True, tag="abandoned"):
     """A request was cut off in mid-stream. Providers charge for it all the same."""
 
     usage: Usage
+    text: str = ""  # as much as had come
 
 
 class ToolStarted(Event, frozen=True, tag="tool_started"):
@@ -199,6 +219,7 @@ class Decided(Event, frozen=True, tag="decided"):
     tool: str = ""
     reason: str = ""
     always: bool = False  # also allow this tool for the rest of the run
+    arguments: Json | None = None  # in place of the model's
 
 
 class Answered(Event, frozen=True, tag="answered"):
@@ -275,6 +296,12 @@ class Delta(Event, frozen=True, tag="delta"):
 
     text: str
     thought: bool = False
+
+
+class Partial(Event, frozen=True, tag="partial"):
+    """A typed answer as far as it is written: plain data that is not validated yet. Live only."""
+
+    value: Any
 
 
 class Voided(Event, frozen=True, tag="voided"):

@@ -2,19 +2,24 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar
 
+import msgspec
 from msgspec import structs
 
 from untildone.core import events as ev
+from untildone.core.budget import Usage
 from untildone.core.codec import cleaned
 from untildone.core.ending import Ending, Halt, Suspended
+from untildone.core.errors import SetupError
+from untildone.core.messages import Json
 from untildone.core.protocols import Journal
 from untildone.core.state import RunState
 
 _E = TypeVar("_E", bound=ev.Event)
+MOST_METADATA_BYTES = 65_536
 
 # It may be called any number of times for one run, and goes on from `run.state` each time.
 Program: TypeAlias = Callable[["Run"], Awaitable[Ending]]
@@ -38,6 +43,33 @@ class Job:
 
     started: ev.RunStarted
     program: Program
+    deps: Any = None  # the application's live objects, which are never stored
+
+    def serving(self, deps: Any, metadata: Mapping[str, Any] | None) -> "Job":
+        """With an application's objects and data."""
+        try:
+            stored = msgspec.json.encode(
+                msgspec.convert({} if metadata is None else metadata, Json)
+            )
+        except (TypeError, ValueError, RecursionError) as error:
+            raise SetupError(
+                f"metadata is stored, so it must be a dict of JSON values ({error}). "
+                "Give live objects as deps=."
+            ) from None
+        if len(stored) > MOST_METADATA_BYTES:
+            raise SetupError(f"metadata is over {MOST_METADATA_BYTES:,} bytes. Store only ids.")
+        started = structs.replace(
+            self.started, metadata=msgspec.json.decode(stored), needs_deps=deps is not None
+        )
+        return Job(started, self.program, deps)
+
+
+def with_deps(program: Program, deps: Any) -> Program:
+    async def provided(run: "Run") -> Ending:
+        run.deps = deps
+        return await program(run)
+
+    return program if deps is None else provided
 
 
 class Host(Protocol):
@@ -49,6 +81,7 @@ class Run:
         self.id = state.run
         self.state = state
         self.journal = journal
+        self.deps: Any = None
         self.leaving = False  # set by a cluster node that is handing the run to another
         self._epoch = epoch
         self._host = host
@@ -71,6 +104,11 @@ class Run:
                 self.state.apply(event)
                 for tap in taps:
                     tap(event, self.state)
+
+    async def spent(self) -> Usage:
+        """By this run and its children."""
+        state = self.state
+        return (await self.journal.summary(self.id)).usage if state.children else state.usage
 
     def between_steps(self) -> None:
         """Nothing is in flight here, so this is where a cluster node gives the run up."""

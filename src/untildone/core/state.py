@@ -11,7 +11,7 @@ from untildone.core import events as ev
 from untildone.core.budget import Usage
 from untildone.core.conversation import Conversation
 from untildone.core.errors import SetupError
-from untildone.core.messages import Reply
+from untildone.core.messages import Json, Reply
 
 _S = TypeVar("_S")
 
@@ -26,6 +26,9 @@ class RunState:
         self._recipe = started.recipe
         self._specs: dict[type, Any] = {}
         self.budget = started.budget
+        self.lasting = started.lasting  # the limits that outlast the turn; None for `budget`
+        self.turn_checks = started.turn_checks
+        self.needs_deps = started.needs_deps
         self.permissions = started.permissions.upgraded()
         self._ancestors_deadline = started.deadline
         self.copy: ev.Isolated | None = None  # its own, and not one that it shares with its parent
@@ -42,11 +45,15 @@ class RunState:
         self.decisions: dict[str, ev.Decided] = {}
         self.answers: dict[str, ev.Answered] = {}
         self.shown: set[str] = set()  # the ids of all that has waited for a person
+        self.dropped: list[ev.Pending] = []  # the approvals that this turn's message passed over
+        self.edited: dict[str, Json] = {}  # the arguments that a person gave, by call
+        self.requests: set[str] = set()  # the tokens that it has been resumed with
         self.always_allowed: set[str] = set()
         self.consulted: dict[str, Reply] = {}
         self.notes: dict[str, dict[str, Any]] = {}  # by topic, then key
         self.children: dict[str, str] = {}  # run ids by key
         self.awaited: set[str] = set()  # children started since the latest outcome
+        self._waiting: tuple[ev.Pending, ...] = ()
         self._decisions_used: Counter[str] = Counter()
         for event in events:
             self.apply(event)
@@ -68,6 +75,12 @@ class RunState:
                     f"Run {self.run} is of the kind {self.started.kind}, which does not fit here."
                 ) from None
         return cast(_S, self._specs[kind])
+
+    def forget_turn_checks(self) -> None:
+        """For a command that is about to record the checks without those of the turn."""
+        talk = self.conversation
+        talk.checks = talk.checks[: len(talk.checks) - self.turn_checks]
+        self.turn_checks = 0
 
     def pending_id(self, call: str) -> str:
         """The id for the next decision on a call. A used one never comes round again."""
@@ -91,13 +104,13 @@ class RunState:
         match event:
             case ev.ToolStarted():
                 self.in_flight[event.call] = event
-                if self.pending_id(event.call) in self.decisions:
+                if decided := self.decisions.get(self.pending_id(event.call)):
                     self._decisions_used[event.call] += 1
+                    if decided.arguments is not None:
+                        self.edited[event.call] = event.arguments
             case ev.ToolFinished():
                 self.in_flight.pop(event.call, None)
                 self.finished[event.call] = event
-            case ev.UserSaid():
-                self.in_flight.clear()
             case ev.Isolated():
                 self.copy = event
                 self.permissions = structs.replace(
@@ -114,20 +127,33 @@ class RunState:
                 self.children[event.key] = event.child
                 self.awaited.add(event.child)
             case ev.Resumed():
-                self.budget = event.budget or self.budget
-                self._recipe, self._specs = event.recipe or self._recipe, {}
-                self.permissions = (event.permissions or self.permissions).upgraded()
-                self._ancestors_deadline = event.deadline
-                self.awaited.clear()
+                self._resumed(event)
             case ev.Outcome():
                 self.outcome, self.last_outcome = event, event.seq
                 self.shown.update(pending.id for pending in event.pending)
+                if event.pending or event.status != "interrupted":
+                    self._waiting = event.pending
                 self.awaited.clear()
             case _:
                 self._heard_from_user(event)
 
+    def _resumed(self, event: ev.Resumed) -> None:
+        self.budget = event.budget or self.budget
+        self.lasting = event.lasting or self.lasting
+        self.turn_checks = self.turn_checks if event.checks is None else event.turn_checks
+        self.needs_deps |= event.needs_deps
+        self.requests |= {event.request} - {""}
+        self._recipe, self._specs = event.recipe or self._recipe, {}
+        self.permissions = (event.permissions or self.permissions).upgraded()
+        self._ancestors_deadline = event.deadline
+        self.awaited.clear()
+
     def _heard_from_user(self, event: ev.Event) -> None:
         match event:
+            case ev.UserSaid():
+                self.in_flight.clear()
+                undecided = (each for each in self._waiting if each.id not in self.decisions)
+                self.dropped = [each for each in undecided if each.reason == "approval"]
             case ev.Told():
                 self.told = max(self.told, event.number)
             case ev.Decided():

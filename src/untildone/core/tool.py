@@ -10,20 +10,26 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from types import MethodType
-from typing import Any, Protocol, TypeAlias, overload, runtime_checkable
+from typing import Any, Concatenate, Generic, Protocol, Self, TypeAlias, overload, runtime_checkable
 
-from untildone.core.errors import SetupError
+from typing_extensions import ParamSpec, TypeVar
+
+from untildone.core.context import Deps, RunContext, Serving
+from untildone.core.errors import SetupError, log_exception
 from untildone.core.messages import Json, ToolSpec, Value
 from untildone.core.protocols import Model, Workspace
 from untildone.core.run import Run
 
 Ask: TypeAlias = bool | Callable[..., bool]
+_P = ParamSpec("_P", default=...)
+_Rest = ParamSpec("_Rest")
+_R = TypeVar("_R", default=Any, covariant=True)
 _SMALL_CONTEXT = 16_384
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
 
 @dataclass(frozen=True)
-class ToolContext:
+class ToolContext(Serving[Deps]):
     """Annotate a tool's parameter with this type to be given one. The model does not see it."""
 
     run: str
@@ -53,13 +59,13 @@ class Delegate(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Tool:
+class Tool(Generic[_P, _R]):
     """A JSON Schema and a function, sync or async, which is called with keyword arguments.
 
     Attributes:
         safe_to_repeat: Whether it may run again after a crash, and beside other such calls.
         ask: Whether a call needs approval. A predicate takes the arguments as one dict, or
-            those that it names.
+            those that it names, and a `ToolContext` as `context`.
         timeout: Seconds that a call may take.
         exclusive: Run alone even though it is safe to repeat.
         preview: Given the arguments as a dict, the text that a person sees before approving.
@@ -84,11 +90,19 @@ class Tool:
                 f"{self.name!r} cannot name a tool. Use 1 to 64 letters, digits, _ or -, "
                 "as in tool(function, name='lookup')."
             )
+        object.__setattr__(self, "__wrapped__", self.function)  # for `inspect.signature`
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _R:
         """A decorated function can still be called as it was."""
-        return self.function(*args, **kwargs)
+        result: _R = self.function(*args, **kwargs)
+        return result
 
+    @overload
+    def __get__(self, instance: None, owner: type) -> Self: ...
+    @overload
+    def __get__(
+        self: "Tool[Concatenate[Any, _Rest], _R]", instance: object, owner: type
+    ) -> "Tool[_Rest, _R]": ...
     def __get__(self, instance: object, owner: type) -> "Tool":
         """A decorated method is bound to its object, whose `self` the model does not see."""
         if instance is None or "self" not in self.parameters.get("properties", ()):
@@ -115,18 +129,25 @@ class Tool:
 
         return parameter_of_type(self.function, ToolContext)
 
-    def asks(self, arguments: Json) -> bool:
+    def asks(self, arguments: Json, context: ToolContext | None = None) -> bool:
         if not callable(self.ask):
             return self.ask
+        from untildone.core.signature import parameter_of_type
+
         try:
-            wanted = inspect.signature(self.ask).parameters
-            if any(p.kind is p.VAR_KEYWORD for p in wanted.values()):
-                return bool(self.ask(**arguments))
             names = {*self.parameters.get("properties", ()), *arguments}
+            wanted = dict(inspect.signature(self.ask).parameters)
+            typed = (parameter_of_type(self.ask, kind) for kind in (ToolContext, RunContext))
+            slots = {*typed, *({"context", self.context_parameter} - names)} & wanted.keys()
+            ask = partial(self.ask, **{slot: context for slot in slots if slot})
+            wanted = {name: p for name, p in wanted.items() if name not in slots}
+            if any(p.kind is p.VAR_KEYWORD for p in wanted.values()):
+                return bool(ask(**arguments))
             if all(name in names or p.default is not p.empty for name, p in wanted.items()):
-                return bool(self.ask(**{name: arguments[name] for name in names & wanted.keys()}))
-            return bool(self.ask(_Arguments(arguments, names)))
+                return bool(ask(**{name: arguments[name] for name in names & wanted.keys()}))
+            return bool(ask(_Arguments(arguments, names)))
         except Exception:
+            log_exception(f"The approval predicate of {self.name} raised, so the call waits.")
             return True  # a broken predicate must not wave a call through
 
 
@@ -212,14 +233,14 @@ class _Arguments(dict[str, Any]):
 
 @overload
 def tool(
-    function: Callable[..., Any],
+    function: Callable[_P, _R],
     /,
     *,
     name: str | None = None,
     safe_to_repeat: bool = False,
     ask: Ask = False,
     timeout: float | None = None,
-) -> Tool: ...
+) -> Tool[_P, _R]: ...
 @overload
 def tool(
     *,
@@ -227,7 +248,7 @@ def tool(
     safe_to_repeat: bool = False,
     ask: Ask = False,
     timeout: float | None = None,
-) -> Callable[[Callable[..., Any]], Tool]: ...
+) -> Callable[[Callable[_P, _R]], Tool[_P, _R]]: ...
 def tool(
     function: Callable[..., Any] | None = None,
     /,

@@ -6,19 +6,30 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from msgspec import structs
+
 from untildone.core import events as ev
 from untildone.core import threads
 from untildone.core.arguments import unquoted
+from untildone.core.context import calling
 from untildone.core.conversation import OUTCOME_UNKNOWN, USER_SAYS
 from untildone.core.ending import Ending, Halt
-from untildone.core.errors import FatalToolError, JournalError, NotFound, StaleOwner, ToolError
+from untildone.core.errors import (
+    FatalToolError,
+    JournalError,
+    NotFound,
+    StaleOwner,
+    ToolError,
+    log_exception,
+)
 from untildone.core.messages import File, Image, Json, ToolCall, sorted_parts
 from untildone.core.run import Run
-from untildone.core.text import cut, did_you_mean, digest
+from untildone.core.text import as_json, cut, did_you_mean, digest
 from untildone.core.tool import Tool, ToolContext
 
 LONGEST_RESULT = 30_000
 LONGEST_ERROR = 2_000
+EDITED = "The user changed the arguments to {arguments}."
 # How long a cancelled tool gets to clean up.
 _GRACE_SECONDS = 2.0
 
@@ -27,11 +38,13 @@ async def call_tool(
     run: Run, tools: Mapping[str, Tool], call: ToolCall, longest: int = LONGEST_RESULT
 ) -> None:
     """Bring one call to its `ToolFinished`, or halt the run until a person decides."""
-    began = time.monotonic()
+    began, edited = time.monotonic(), None
     try:
         tool = _find(tools, call)
+        if (edited := _edited(run, call)) is not None:
+            call = structs.replace(call, arguments=edited)
         arguments = tool.validate(unquoted(call.arguments, tool.parameters))
-        if refusal := _refusal(run, tool, call, arguments):
+        if refusal := _refusal(run, tool, call, arguments, longest):
             await run.record(ev.ToolFinished(call.id, call.name, refusal, "denied"))
             return
         intent = ev.ToolStarted(call.id, call.name, call.arguments, tool.safe_to_repeat)
@@ -48,6 +61,8 @@ async def call_tool(
         detail = f"{call.name} failed: {error}"
         finished = ev.ToolFinished(call.id, call.name, detail, "fatal", seconds=_since(began))
     except Exception as error:
+        if not isinstance(error, ToolError):
+            log_exception(f"The tool {call.name} raised, in run {run.id}.")
         text = _observation(call, error, longest)
         finished = ev.ToolFinished(
             call.id,
@@ -57,7 +72,18 @@ async def call_tool(
             seconds=_since(began),
             not_found=isinstance(error, NotFound),
         )
+    if edited is not None:
+        notice = EDITED.format(arguments=as_json(edited))
+        finished = structs.replace(finished, result=f"{notice}\n{finished.result}")
     await run.record(finished)
+
+
+def _edited(run: Run, call: ToolCall) -> Json | None:
+    """The arguments that a person gave in place of the model's."""
+    decided = run.state.decisions.get(run.state.pending_id(call.id))
+    if decided and decided.arguments is not None:
+        return decided.arguments
+    return run.state.edited.get(call.id)
 
 
 def _since(began: float) -> float:
@@ -77,7 +103,7 @@ def _find(tools: Mapping[str, Tool], call: ToolCall) -> Tool:
     return tools[call.name]
 
 
-def _refusal(run: Run, tool: Tool, call: ToolCall, arguments: Json) -> str | None:
+def _refusal(run: Run, tool: Tool, call: ToolCall, arguments: Json, longest: int) -> str | None:
     """What to tell the model when a person says no. This halts while they have said nothing."""
     state = run.state
     pending_id = state.pending_id(call.id)
@@ -86,7 +112,7 @@ def _refusal(run: Run, tool: Tool, call: ToolCall, arguments: Json) -> str | Non
             return None
         decided = run.decision(ev.Pending(pending_id, "in_doubt", call.name, call.arguments))
         refusal = OUTCOME_UNKNOWN
-    elif pending_id in state.decisions or _needs_approval(run, tool, pending_id, arguments):
+    elif pending_id in state.decisions or _needs_approval(run, tool, call.id, arguments, longest):
         preview = _preview(tool, arguments)
         decided = run.decision(
             ev.Pending(pending_id, "approval", call.name, call.arguments, preview=preview)
@@ -99,12 +125,21 @@ def _refusal(run: Run, tool: Tool, call: ToolCall, arguments: Json) -> str | Non
     return f"{refusal} {USER_SAYS} {decided.reason}" if decided.reason else refusal
 
 
-def _needs_approval(run: Run, tool: Tool, pending_id: str, arguments: Json) -> bool:
+def _needs_approval(run: Run, tool: Tool, call: str, arguments: Json, longest: int) -> bool:
     permissions = run.state.permissions
     if permissions.approve_all or tool.name in run.state.always_allowed:
         return False
     # A call that has been shown keeps waiting, whatever its predicate would say now.
-    return pending_id in run.state.shown or tool.name in permissions.ask or tool.asks(arguments)
+    if run.state.pending_id(call) in run.state.shown or tool.name in permissions.ask:
+        return True
+    return bool(tool.ask) and tool.asks(arguments, _context(run, call, longest))
+
+
+def _context(run: Run, call: str, longest: int) -> ToolContext:
+    folder = run.state.permissions.workspace
+    return ToolContext(
+        run.id, call, digest(run.id, call), Path(folder) if folder else None, longest, run
+    )
 
 
 def _preview(tool: Tool, arguments: Json) -> str:
@@ -127,13 +162,14 @@ class StillRunning(Exception):
 
 async def invoke(run: Run, tool: Tool, call: str, arguments: Json, longest: int) -> object:
     if tool.context_parameter:
-        folder = run.state.permissions.workspace
-        context = ToolContext(
-            run.id, call, digest(run.id, call), Path(folder) if folder else None, longest, run
-        )
-        arguments = {**arguments, tool.context_parameter: context}
+        arguments = {**arguments, tool.context_parameter: _context(run, call, longest)}
+
+    async def call_function() -> object:
+        with calling(run, call, repeatable=tool.safe_to_repeat):
+            return await threads.call(tool.function, **arguments)
+
     # In a task of its own, a tool that ignores cancellation cannot keep the run from stopping.
-    task = asyncio.ensure_future(threads.call(tool.function, **arguments))
+    task = asyncio.ensure_future(call_function())
     try:
         await asyncio.wait([task], timeout=tool.timeout)
         in_time = task.done()

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from untildone.agents.live import LiveAgent
 from untildone.checks import restore_checks
-from untildone.core.budget import Budget
+from untildone.core.budget import DEFAULT_BUDGET, Budget
 from untildone.core.checks import Check
 from untildone.core.events import CheckSpec
 from untildone.core.permissions import GRANTED, Permissions
@@ -180,7 +180,10 @@ class Policy:
 
 def _permitted(ceiling: Ceiling, agent: LiveAgent, state: RunState) -> Permissions:
     """A run gets no more than it asks for, and this process's own files are out of its reach."""
-    if state.budget.above(ceiling.budget):
+    budget = state.budget
+    if state.lasting and not state.lasting.steps and state.conversation.history[1:]:
+        budget = structs.replace(budget, steps=DEFAULT_BUDGET.steps)  # each turn gets as many
+    if budget.above(ceiling.budget):
         raise NotAllowed("budget", "Its limits are lower.")
     given = agent.permissions.widened(ceiling.permissions).tightened(ceiling.permissions)
     asked = structs.replace(

@@ -12,12 +12,13 @@ from untildone.core.codec import cleaned
 from untildone.core.ending import Ending, Halt, Suspended
 from untildone.core.errors import JournalError, StaleOwner, ToolError, UntildoneError
 from untildone.core.protocols import Dispatcher, Journal
-from untildone.core.run import Job, Program, Run, stamp
+from untildone.core.run import Job, Program, Run, stamp, with_deps
 from untildone.core.state import RunState
 from untildone.core.text import digest
 
 INTERRUPTED = Ending("interrupted", detail="The run was interrupted.", advice="Resume it to go on.")
 OUT_OF_TIME = Ending.at_limit("time")
+DROPPED = "The call to {tool} ({id}) was not run: a new message came while it waited for approval."
 DEEPEST_TREE = 64
 _CANCEL_POLL_SECONDS = 0.3
 _log = logging.getLogger("untildone")
@@ -27,7 +28,7 @@ class Driver:
     def __init__(self, journal: Journal, dispatcher: Dispatcher) -> None:
         self.journal = journal
         self.dispatcher = dispatcher
-        self._working: dict[asyncio.Future[Ending], str] = {}  # with the root of each one's run
+        self._working: dict[asyncio.Future[Ending], set[str]] = {}  # each one's run and root
         self._watchers: dict[asyncio.AbstractEventLoop, asyncio.Task[None]] = {}
 
     async def state(self, run: str) -> RunState:
@@ -37,7 +38,8 @@ class Driver:
         return await self.dispatcher.dispatch(started, lambda: self.advance(started.run, program))
 
     async def child(self, parent: Run, key: str, job: Job, *, surface: bool) -> ev.Outcome:
-        return await await_child(self, parent, key, job, surface=surface)
+        started, outcome = await open_child(self, parent, key, job)
+        return await await_child(self, parent, started, job, outcome, surface=surface)
 
     async def advance(self, run_id: str, program: Program) -> ev.Outcome | None:
         """Take a run over and work until it has an outcome. None means that it waits for a child.
@@ -68,7 +70,7 @@ class Driver:
     async def _cancellable(self, run: Run, program: Program) -> Ending | None:
         """Like the program, but a request to cancel, from any process, is one more ending."""
         work = asyncio.ensure_future(_within_time(run, program))
-        self._working[work] = run.state.root
+        self._working[work] = {run.id, run.state.root}
         loop = asyncio.get_running_loop()
         if loop not in self._watchers:
             self._watchers[loop] = loop.create_task(self._watch_for_cancels())
@@ -90,12 +92,12 @@ class Driver:
         told: set[asyncio.Future[Ending]] = set()  # a second cancel would cut their clean-up short
         while True:
             await asyncio.sleep(_CANCEL_POLL_SECONDS)
-            ours = {w: root for w, root in list(self._working.items()) if w.get_loop() is loop}
+            ours = {w: runs for w, runs in list(self._working.items()) if w.get_loop() is loop}
             told &= ours.keys()
             with contextlib.suppress(JournalError):  # the runs will report it themselves
-                cancelled = await self.journal.cancelled(set(ours.values()))
-                for work, root in ours.items():
-                    if root in cancelled and work not in told:
+                cancelled = await self.journal.cancelled(set().union(*ours.values()))
+                for work, runs in ours.items():
+                    if runs & cancelled and work not in told:
                         told.add(work)
                         work.cancel()
 
@@ -124,9 +126,9 @@ async def _within_time(run: Run, program: Program) -> Ending:
 async def end(run: Run, ending: Ending) -> ev.Outcome:
     """Record the run's outcome."""
     state, talk = run.state, run.state.conversation
-    usage = (await run.journal.summary(run.id)).usage if state.children else state.usage
     attempt = talk.attempts[-1] if talk.attempts and not talk.unchecked else None
     notes = [note for each in talk.attempts for note in each.notes]
+    notes += [DROPPED.format(tool=each.tool, id=each.id) for each in state.dropped]
     working = 0.0 if state.outcome else max(0.0, time.time() - state.latest_at)
     await run.record(
         ev.Outcome(
@@ -134,7 +136,7 @@ async def end(run: Run, ending: Ending) -> ev.Outcome:
             ending.reason,
             talk.answer if ending.answer is None else ending.answer,
             ending.checks or (attempt.checks if attempt else ()),
-            usage,
+            await run.spent(),
             ending.explanation,
             ending.pending or state.in_doubt(),
             tuple(dict.fromkeys([*notes, *ending.notes])),
@@ -147,19 +149,32 @@ async def end(run: Run, ending: Ending) -> ev.Outcome:
     return state.outcome
 
 
-async def await_child(
-    driver: Driver, parent: Run, key: str, job: Job, *, surface: bool
-) -> ev.Outcome:
+async def open_child(
+    driver: Driver, parent: Run, key: str, job: Job
+) -> tuple[ev.RunStarted, ev.Outcome | None]:
+    """Put a child into the journal, or find it there. It has an outcome if no work is left."""
     child = digest(parent.id, key)
     started = driver.dispatcher.prepare(_first_event(parent, child, job))
     retry = child not in parent.state.awaited
     if retry:
         await parent.record(ev.ChildStarted(child, key))
-    outcome = None
-    if not await driver.journal.create(started):
-        outcome = await _updated(driver, parent, child, retry=retry)
+    if await driver.journal.create(started):
+        return started, None
+    return started, await _updated(driver, parent, child, retry=retry)
+
+
+async def await_child(
+    driver: Driver,
+    parent: Run,
+    started: ev.RunStarted,
+    job: Job,
+    outcome: ev.Outcome | None,
+    *,
+    surface: bool,
+) -> ev.Outcome:
+    child, deps = started.run, parent.deps if job.deps is None else job.deps
     while outcome is None:
-        outcome = await driver.dispatch(started, job.program)
+        outcome = await driver.dispatch(started, with_deps(job.program, deps))
         if outcome is None:
             raise Suspended
         if outcome.status == "waiting":
@@ -181,7 +196,12 @@ def _first_event(parent: Run, child: str, job: Job) -> ev.RunStarted:
         raise ToolError(f"Runs cannot be nested more than {DEEPEST_TREE} deep.")
     budget = job.started.budget.within(parent.state.budget)
     started = structs.replace(
-        job.started, lineage=lineage, budget=budget, deadline=parent.state.deadline
+        job.started,
+        lineage=lineage,
+        budget=budget,
+        deadline=parent.state.deadline,
+        metadata=parent.state.started.metadata | job.started.metadata,
+        needs_deps=parent.state.needs_deps or job.started.needs_deps,
     )
     return cleaned(stamp(started, child, 1))
 

@@ -12,17 +12,24 @@ class Handle:
     """The run goes on whether or not anyone listens or waits."""
 
     def __init__(
-        self, journal: Journal, run: str, after: int, drive: asyncio.Task[Outcome | None]
+        self,
+        journal: Journal,
+        run: str,
+        after: int,
+        drive: asyncio.Future[Outcome | None],
+        *,
+        is_child: bool = False,
     ) -> None:
         self.run = run
-        self._journal = journal
+        self.journal = journal
+        self.is_child = is_child
         self._after = after
         self._drive = drive
 
     async def events(self, *, children: bool = False) -> AsyncGenerator[Event, None]:
         """What happens from the moment that it was set going. The last is the outcome."""
         events = follow(
-            self._journal, self.run, self._after, children=children, on_silence=self._raise_failure
+            self.journal, self.run, self._after, children=children, on_silence=self._raise_failure
         )
         async with contextlib.aclosing(events):
             async for event in events:
@@ -41,6 +48,12 @@ class Handle:
         """Wait until this process has done its part: a local run rests, a remote one is woken."""
         await asyncio.wait([self._drive])
         self._raise_failure()
+
+    async def interrupt(self) -> None:
+        """For a run that advances in this loop."""
+        await asyncio.sleep(0)  # a task that has not begun could not record its interruption
+        self._drive.cancel()
+        await asyncio.wait([self._drive])
 
     def _raise_failure(self) -> None:
         if self._drive.done() and not self._drive.cancelled():

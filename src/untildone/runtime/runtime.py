@@ -6,29 +6,33 @@ import os
 import secrets
 from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass
-from typing import NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from msgspec import Struct, structs
 
 from untildone.core import events as ev
-from untildone.core.budget import Budget
+from untildone.core.budget import Budget, Usage
 from untildone.core.codec import cleaned
-from untildone.core.errors import JournalError, RunConflict, SetupError, StaleOwner
-from untildone.core.messages import File, Image, sorted_parts
+from untildone.core.context import Caller, current_caller
+from untildone.core.errors import JournalError, RunConflict, RunNotFound, SetupError, StaleOwner
+from untildone.core.messages import File, Image, Json, sorted_parts
 from untildone.core.permissions import Permissions
 from untildone.core.protocols import Dispatcher, Journal
-from untildone.core.run import Job, Program, Run, stamp
+from untildone.core.run import Job, Program, Run, stamp, with_deps
 from untildone.core.state import RunState
-from untildone.core.text import as_data
+from untildone.core.text import as_data, digest
 from untildone.dispatch import dispatcher_for
+from untildone.dispatch.local import LocalDispatcher
 from untildone.journal import open_journal
-from untildone.runtime.driver import INTERRUPTED, Driver, end
+from untildone.runtime import nested
+from untildone.runtime.driver import INTERRUPTED, Driver, await_child, end, open_child
 from untildone.runtime.handle import Handle, follow
 from untildone.tools.pyfile import refuse_while_loading
 
 LONGEST_MESSAGE = 2_000_000
 _CANCEL_PATIENCE_SECONDS = 15
 _CLUSTER_SECONDS = 2.5
+_KEY_POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -40,10 +44,22 @@ class Restored:
     checks: tuple[ev.CheckSpec, ...] | None = None
     recheck: bool = False  # the checks may be others, though their specs are the same
     permissions: Permissions | None = None
+    turn_checks: int = 0  # how many of the last `checks` end with the turn
 
 
 # Raises `SetupError` to say which model, tool or check it cannot find.
 Restore: TypeAlias = Callable[[RunState], Restored]
+
+
+@dataclass(frozen=True)
+class _Given:
+    """What a person gives to a run that continues."""
+
+    budget: Budget | None = None
+    turn_budget: Budget | None = None
+    approve_all: bool = False
+    deps: Any = None
+    request: str = ""
 
 
 class Runtime:
@@ -68,6 +84,9 @@ class Runtime:
         """Set a new run going. An id that is taken raises `RunConflict`."""
         refuse_while_loading()
         require_text(job.started.task, "task")
+        if run is None and (caller := current_caller()):
+            return await _runtime_of(caller)._start_child(caller, nested.key_for(caller, job), job)
+        self._require_local(job.deps)
         started = cleaned(
             stamp(self.dispatcher.prepare(job.started), run or secrets.token_hex(8), 1)
         )
@@ -75,7 +94,36 @@ class Runtime:
             lock.enter_context(self.dispatcher.lock(started.run))
             if not await self.journal.create(started):
                 raise RunConflict(f"Run {started.run} exists already.")
-            return self._drive(started, job.program, 0, lock.pop_all())
+            return self._drive(started, with_deps(job.program, job.deps), 0, lock.pop_all())
+
+    async def start_once(
+        self, job: Job, key: str, restore: Restore, budget: Budget | None = None
+    ) -> Handle:
+        """The run that this key has started, or else a new one.
+
+        One that was cut off continues, as does any that is given another `budget`.
+        """
+        require_text(key, "key")
+        require_text(job.started.task, "task")
+        if caller := current_caller():
+            return await _runtime_of(caller)._start_child(caller, f"key/{digest(key)}", job)
+        run = digest("idempotency key", key)
+        while True:
+            with contextlib.suppress(RunConflict):
+                return await self.start(job, run=run)
+            with contextlib.suppress(
+                RunNotFound
+            ):  # its starter has the lock, and is about to write
+                state = await self.driver.state(run)
+                if _request(state.started) != _request(cleaned(job.started)):
+                    raise RunConflict(f"This key started run {run} with another request.")
+                if state.outcome and state.outcome.status != "interrupted" and budget is None:
+                    ended: asyncio.Future[ev.Outcome | None] = asyncio.Future()
+                    ended.set_result(state.outcome)
+                    return Handle(self.journal, run, state.seq - 1, ended)
+                with contextlib.suppress(RunConflict):  # the first request is still at work
+                    return await self.resume(run, restore, budget=budget, deps=job.deps)
+            await asyncio.sleep(_KEY_POLL_SECONDS)
 
     async def resume(
         self,
@@ -86,11 +134,19 @@ class Runtime:
         budget: Budget | None = None,
         approve_all: bool = False,
         attachments: Sequence[Image | File] = (),
+        turn_budget: Budget | None = None,
+        deps: Any = None,
+        request: str = "",
     ) -> Handle:
+        if attachments and message is None:
+            raise SetupError("Attachments go with a message. Say what they are for.")
+
         def said(state: RunState) -> ev.Event | None:
             return None if message is None else message_event(state, message, attachments)
 
-        return await self._continue(run, restore, said, budget, approve_all)
+        return await self._continue(
+            run, restore, said, _Given(budget, turn_budget, approve_all, deps, request)
+        )
 
     async def decide(
         self,
@@ -102,14 +158,21 @@ class Runtime:
         reason: str = "",
         always: bool = False,
         budget: Budget | None = None,
+        arguments: Json | None = None,
+        deps: Any = None,
     ) -> Handle:
         def decided(state: RunState) -> ev.Event:
             pending = pending_call(state, call)
-            return ev.Decided(pending.id, allow, pending.tool, reason, always)
+            if arguments is None:
+                return ev.Decided(pending.id, allow, pending.tool, reason, always)
+            if not pending.tool:
+                raise SetupError(f"{pending.id} is a {pending.reason}, which has no arguments.")
+            edited = pending.arguments | arguments
+            return ev.Decided(pending.id, allow, pending.tool, reason, always, edited)
 
-        return await self._continue(run, restore, decided, budget, approve_all=False)
+        return await self._continue(run, restore, decided, _Given(budget, deps=deps))
 
-    async def tell(self, run: str, message: str) -> str:
+    async def tell(self, run: str, message: str, *, request: str = "") -> str:
         """Have a working run read a message at its next step. Returns its whole id."""
         require_id(run, "outcome.run")
         require_text(message, "message")
@@ -120,12 +183,12 @@ class Runtime:
             raise RunConflict(
                 f'Run {summary.run} is {summary.status}. Use: untildone resume {summary.run} "..."'
             )
-        await self.journal.post(summary.run, cleaned(ev.Told(message)).text)
+        await self.journal.post(summary.run, cleaned(ev.Told(message)).text, request)
         return summary.run
 
     async def cancel(self, run: str) -> ev.Outcome:
         """Interrupt a run, in whichever process it advances. One that has ended stays as it is."""
-        run = await self._root(run)
+        run = await self._root(run, or_detached=True)
         drive = self._drives.get(run)
         if drive and self.dispatcher.local and drive.get_loop() is asyncio.get_running_loop():
             await asyncio.sleep(0)  # a task that has not begun could not record its interruption
@@ -173,27 +236,82 @@ class Runtime:
         except RunConflict:
             return False
 
-    async def _root(self, prefix: str) -> str:
+    async def exactly(self, run: str) -> str:
+        """For an id from outside, where a prefix must not open someone else's run."""
+        require_id(run, "outcome.run")
+        if not run.isprintable():
+            raise RunNotFound(f"There is no run {run!r}.")
+        return (await self.journal.summary(run)).run
+
+    def holding(self, run: str) -> "Runtime":
+        """The runtime for a run: its parent's, if the tool or check that asks has started it."""
+        caller = current_caller()
+        return _runtime_of(caller) if caller and run in caller.run.state.children.values() else self
+
+    def in_this_process(self) -> "Runtime":
+        return self if self.dispatcher.local else Runtime(self.journal, LocalDispatcher(None))
+
+    async def _start_child(self, caller: Caller, key: str, job: Job) -> Handle:
+        parent, job = caller.run, nested.as_child(caller, job)
+        opening = open_child(self.driver, parent, key, job)
+        started, outcome = await nested.in_parents_loop(caller, opening)
+        lock = contextlib.ExitStack()
+        lock.enter_context(self.dispatcher.lock(started.run))
+        # To wait for a person, the function has to be called again afterwards.
+        drive: asyncio.Task[ev.Outcome | None] = asyncio.create_task(
+            await_child(self.driver, parent, started, job, outcome, surface=caller.repeatable)
+        )
+        drive.add_done_callback(lambda _: lock.close())
+        caller.drives.append(drive)
+        return Handle(self.journal, started.run, 0, drive, is_child=True)
+
+    def _require_local(self, deps: Any) -> None:
+        if deps is not None and not self.dispatcher.local:
+            raise SetupError(
+                "deps are live objects, so they cannot go to a cluster's workers. Give the run "
+                "metadata=, and have its tools look up what they need."
+            )
+
+    async def _root(self, prefix: str, *, or_detached: bool = False) -> str:
         require_id(prefix, "outcome.run")
         summary = await self.journal.summary(await self.journal.find(prefix))
-        if summary.lineage:
+        if summary.lineage and not (or_detached and await self._is_detached(summary.run)):
             raise RunConflict(f"Run {summary.run} is part of run {summary.lineage[0]}. Use that.")
         return summary.run
+
+    async def _is_detached(self, run: str) -> bool:
+        return self.dispatcher.local and (await self.driver.state(run)).started.detached
 
     async def _continue(
         self,
         run: str,
         restore: Restore,
         amendment: Callable[[RunState], ev.Event | None],
-        budget: Budget | None,
-        approve_all: bool,
+        given: _Given,
     ) -> Handle:
-        run = await self._root(run)
+        run, caller = await self._root(run, or_detached=True), current_caller()
+        self._require_local(given.deps)
         with contextlib.ExitStack() as lock:
             lock.enter_context(self.dispatcher.lock(run))
             state = await self.driver.state(run)
-            event, restored, after = amendment(state), restore(state), state.seq
-            resumed = _changes(state, restored, budget, approve_all)
+            parent = caller.run if caller and caller.run.id in state.started.lineage else None
+            deps = parent.deps if parent and given.deps is None else given.deps
+            event, after = amendment(state), state.seq
+            checks = state.conversation.checks, state.turn_checks
+            if new_turn := isinstance(event, ev.UserSaid):
+                state.forget_turn_checks()
+            if state.needs_deps and deps is None:
+                raise SetupError(
+                    f"Run {run} was given deps, which are never stored. Continue it from the "
+                    "program that started it, and pass deps= again."
+                )
+            restored, spent = restore(state), (await self.journal.summary(run)).usage
+            resumed = structs.replace(
+                _changes(state, checks, restored, given.approve_all),
+                needs_deps=deps is not None and not state.needs_deps,
+                deadline=parent.state.deadline if parent else None,
+                **_limits(state, given, spent, new_turn=new_turn),
+            )
             unread = state.outcome and await self.journal.inbox(run, state.told)
             news = event is not None or resumed != ev.Resumed() or unread
             if state.outcome is None and not self.dispatcher.local:
@@ -204,8 +322,11 @@ class Runtime:
             else:
                 # Of two commands that read the same state, only the first can append.
                 writer = Run(state, self.journal, None, self.driver)
-                await writer.record(resumed, *([event] if event else []))
-            return self._drive(state.started, restored.program, after, lock.pop_all())
+                resumed = structs.replace(resumed, request=given.request)
+                notice = None if new_turn else _criteria_notice(checks[0], resumed.checks)
+                await writer.record(resumed, *filter(None, (notice, event)))
+            program = with_deps(restored.program, deps)
+            return self._drive(state.started, program, after, lock.pop_all())
 
     def _drive(
         self, started: ev.RunStarted, program: Program, after: int, lock: contextlib.ExitStack
@@ -217,7 +338,7 @@ class Runtime:
         drive = asyncio.create_task(self.driver.dispatch(started, program))
         drive.add_done_callback(release)
         self._drives[started.run] = drive
-        return Handle(self.journal, started.run, after, drive)
+        return Handle(self.journal, started.run, after, drive, is_child=bool(started.lineage))
 
     async def _try_to_cancel(self, run: str) -> ev.Outcome | None:
         try:
@@ -248,22 +369,59 @@ async def elsewhere(*_: object) -> NoReturn:
     raise RunConflict("This run advances on the cluster's workers.")
 
 
-def _changes(
-    state: RunState, restored: Restored, budget: Budget | None, approve_all: bool
-) -> ev.Resumed:
-    budget, spec = state.budget.updated(budget), restored.spec
-    same_checks = restored.checks == state.conversation.checks and not restored.recheck
+def _runtime_of(caller: Caller) -> Runtime:
+    """The function's code is in this process alone, so its children advance here too."""
+    driver = caller.run._host
+    assert isinstance(driver, Driver)
+    return Runtime(driver.journal, driver.dispatcher).in_this_process()
+
+
+def _request(started: ev.RunStarted) -> object:
+    """What two requests with one key must share. Their limits may differ."""
+    attached = started.images, started.files
+    return started.kind, started.task, started.checks, started.metadata, started.history, attached
+
+
+def _limits(state: RunState, given: _Given, spent: Usage, *, new_turn: bool) -> Json:
+    """The fields of `Resumed` for the limits that change."""
+    lasting = (state.lasting or state.budget).updated(given.budget)
+    budget = state.budget.updated(given.budget)
+    if new_turn or given.turn_budget:
+        budget = lasting.for_turn(given.turn_budget, spent, state.seconds)
+    return {
+        "budget": None if budget == state.budget else budget,
+        "lasting": None if lasting == (state.lasting or budget) else lasting,
+    }
+
+
+def _changes(state: RunState, checks: object, restored: Restored, approve_all: bool) -> ev.Resumed:
+    spec, now = restored.spec, restored.checks
+    if now is None:
+        now = state.conversation.checks
+    same_checks = (now, restored.turn_checks) == checks and not restored.recheck
     permissions = restored.permissions or state.permissions
     if approve_all:
         permissions = structs.replace(permissions, approve_all=True)
     if permissions.protect and not permissions.workspace:
         raise SetupError(f"Run {state.run} has no workspace to protect files in.")
     return ev.Resumed(
-        budget=None if budget == state.budget else budget,
-        checks=None if same_checks else restored.checks,
+        checks=None if same_checks else now,
+        turn_checks=0 if same_checks else restored.turn_checks,
         recipe=as_data(spec) if spec and spec != state.spec(type(spec)) else None,
         permissions=None if permissions == state.permissions else permissions,
     )
+
+
+def _criteria_notice(
+    before: Sequence[ev.CheckSpec], after: Sequence[ev.CheckSpec] | None
+) -> ev.Told | None:
+    """A new message would state the criteria itself."""
+    old, new = (
+        "".join(f"\n- {check.criterion}" for check in checks if check.criterion)
+        for checks in (before, before if after is None else after)
+    )
+    now = f"They are now:{new}" if new else "There are none now."
+    return None if old == new else ev.Told(f"The user changed the success criteria. {now}")
 
 
 def require_text(text: str, what: str) -> None:
@@ -287,7 +445,7 @@ def message_event(state: RunState, message: str, attachments: Sequence[Image | F
     for pending in state.outcome.pending if state.outcome else ():
         if pending.reason == "question" and not attachments:
             return ev.Answered(pending.id, message)
-    if state.started.kind not in ("agent", "world.agent"):
+    if state.started.kind not in _LISTENING:
         raise RunConflict(f"Run {state.run} has asked no question. Resume it without a message.")
     return ev.UserSaid(message, *sorted_parts(attachments))
 

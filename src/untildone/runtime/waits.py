@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Any, TypeVar
 
+from untildone.core.context import blocking
 from untildone.core.events import Event, Outcome
 from untildone.runtime.handle import Handle
 from untildone.runtime.runtime import Runtime
@@ -19,7 +21,7 @@ async def _attended(runtime: Runtime, handle: Handle) -> AsyncIterator[None]:
     try:
         yield
     except (asyncio.CancelledError, GeneratorExit) as leaving:
-        await runtime.cancel(handle.run)
+        await (handle.interrupt() if handle.is_child else runtime.cancel(handle.run))
         leaving.add_note(f"Run {handle.run} was interrupted, and can be resumed.")
         raise
 
@@ -41,10 +43,9 @@ async def events_of(
     events = handle.events(children=children)
     async with _attended(runtime, handle), contextlib.aclosing(events):
         async for event in events:
-            if isinstance(event, Outcome):
-                outcome = event
-            else:
+            if not isinstance(event, Outcome):
                 yield event
+        outcome = await handle.outcome()
     yield typed(outcome)
 
 
@@ -62,9 +63,9 @@ def run_blocking(work: Coroutine[Any, Any, _T]) -> _T:
         result: _T = await started[0]
         return result
 
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(1) as pool, blocking(running):
         try:
-            return pool.submit(asyncio.run, cancellable()).result()
+            return pool.submit(copy_context().run, asyncio.run, cancellable()).result()
         except KeyboardInterrupt:
             for task in started:
                 task.get_loop().call_soon_threadsafe(task.cancel)
