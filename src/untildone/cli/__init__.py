@@ -1,5 +1,6 @@
 """The `untildone` command. A command's module imports what is heavy only when it runs."""
 
+import logging
 import os
 import sys
 
@@ -53,6 +54,7 @@ def main() -> None:
     from untildone.core.errors import RunNotFound, SetupError, UntildoneError
 
     _take_standard_output()
+    logging.getLogger("untildone").addFilter(_has_no_traceback)
     try:
         code = application()(exit_on_error=False, print_error=False) or 0
         sys.stdout.flush()
@@ -74,6 +76,11 @@ def main() -> None:
     except UnicodeError as error:
         code = _complain(f"Text is not valid UTF-8 ({error}). Convert it.", WRONG_COMMAND_LINE)
     sys.exit(code)
+
+
+def _has_no_traceback(record: logging.LogRecord) -> bool:
+    """The terminal shows a tool's error in its own way. A cluster node's log wants all of it."""
+    return not record.exc_info or logging.getLogger().hasHandlers()
 
 
 def _take_standard_output() -> None:

@@ -93,6 +93,7 @@ class Chat:
             raise SetupError("A created agent takes one message at a time. Use `untildone run`.")
         if run is None:
             agent = options.live()
+            agent.job("")  # refuses what a chat cannot do, before anything is typed
             self._checks[:0] = agent.checks
             # /check may come later, and needs a workspace.
             agent = agent.permitting(workspace=agent.permissions.workspace or ".")

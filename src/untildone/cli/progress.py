@@ -79,6 +79,8 @@ class ProgressView:
                 self._say(f"> {verb} {event.tool} {event.reason}", "bold")
             case ev.Trimmed(summary=str()):
                 self._say("· earlier steps were summarised to fit the context", "dim")
+            case ev.Noted(topic="candidates"):
+                self._say(event.value, "cyan")
             case ev.Noted(topic="plan"):
                 for item in event.value:
                     self._say(f"  {_PLAN_MARKS[item['status']]} {one_line(item['text'])}", "cyan")

@@ -18,3 +18,4 @@ class AgentSpec(Struct, frozen=True):
     project_instructions: bool = False
     worker: str | None = None  # an outside agent, in place of the built-in worker
     served: bool = False  # while the run is a web server's; a resume from a terminal clears it
+    functions: tuple[str, ...] = ()  # the arguments that were Python functions, such as a hook
