@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 from tests.models.kit import REQUEST, SPECS, TOOLS, agent_on, ask, on_every_protocol
 from tests.support.server import Say, ScriptedServer
 from untildone import Budget, Image, Tool
-from untildone.core.messages import AssistantMessage, ToolCall, ToolMessage, UserMessage
+from untildone.core.messages import AssistantMessage, File, ToolCall, ToolMessage, UserMessage
 from untildone.core.settings import ModelSettings
 from untildone.models import exact_request
 from untildone.models.schemas import strict
@@ -56,12 +56,19 @@ async def test_bodies_are_valid_by_the_official_sdk_and_have_no_field_unknown_to
     adapter = TypeAdapter(getattr(import_module(module), name))
     thought = "" if protocol == "chat" else "Hm."  # chat's reasoning fields are not OpenAI's
     calls = [call("screenshot"), call("add", a="x"), ToolCall("", "now", {}, "{")]
-    script = [Say("Looking.", calls, thought), "Five.", '{"value": 5}', '{"value": 5}']
+    script = [Say("Looking.", calls, thought), "Five.", '{"value": 5}', '{"value": 5}', "Ok."]
     settings = {"output": Total, "max_output": 4000, "reasoning_effort": "low", "temperature": 0.2}
     with ScriptedServer(script) as server:
         await agent_on(server, SPECS[protocol], tools=[*TOOLS, screenshot], **settings).run("Go.")
         await agent_on(server, SPECS[protocol], tools=[], output=Total).run("Go.")
-    assert server.count == 4
+        attached = {"images": (Image(b"picture"),), "files": (File(b"%PDF-1"),)}
+        messages = (
+            UserMessage("See.", **attached),
+            AssistantMessage(calls=(ToolCall("1", "now", {}),)),
+            ToolMessage("1", "now", "Seen.", **attached),
+        )
+        await ask(server, SPECS[protocol], structs.replace(REQUEST, messages=messages))
+    assert server.count == 5
     for sent in map(dict, server.requests):
         assert consumed(adapter.validate_python(sent)) == sent  # unknown fields would be dropped
     with pytest.raises(ValueError):

@@ -5,6 +5,7 @@ import socket
 import time
 
 import pytest
+from msgspec import structs
 
 from tests.models.kit import (  # noqa: F401
     REQUEST,
@@ -16,10 +17,11 @@ from tests.models.kit import (  # noqa: F401
     short_pauses,
 )
 from tests.support.server import Raw, Say, ScriptedServer, error, stream_of
-from untildone import Image
-from untildone.core.errors import ContextOverflow, ModelError
+from untildone import Budget, Image
+from untildone.core.errors import ContextOverflow, CutOff, ModelError
 from untildone.core.events import Delta, Progress, Voided
-from untildone.models import model, wire
+from untildone.models import model
+from untildone.models.chat_draft import MALFORMED_CALL
 from untildone.models.draft import CUT_SHORT, REFUSED
 from untildone.testing import call, verdict
 
@@ -136,6 +138,22 @@ async def test_a_wrong_address_is_named():
         error(400, "The input token count (9) exceeds the maximum number of tokens allowed (8)."),
         error(400, "Prompt contains 9 tokens, too large for model with 8 maximum context length"),
         error(400, "This model's maximum prompt length is 8 but the request contains 9 tokens."),
+        error(400, "prompt too long; exceeded max context length by 9 tokens"),
+        error(400, "the input length exceeds the context length"),
+        error(500, "Context size has been exceeded."),
+        error(400, "Input length (9) exceeds model's maximum context length (8)."),
+        error(400, "Input length 9 exceeds the maximum allowed input length of 8 tokens."),
+        error(400, "prompt token count of 9 exceeds the limit of 8"),
+        error(400, "invalid params, context window exceeds limit"),
+        error(400, "Your request exceeded model token limit: 8"),
+        error(400, "Prompt has 9 tokens, but the configured context size is 8 tokens"),
+        error(400, "Range of input length should be [1, 8]"),
+        error(400, "Prompt exceeds max length"),
+        error(400, "litellm.ContextWindowExceededError"),
+        error(400, "input length and `max_tokens` exceed context limit: 9 + 1 > 8"),
+        error(422, "`inputs` tokens + `max_new_tokens` must be <= 8"),
+        error(429, "Request too large for this model on tokens per min: Limit 8, Requested 9."),
+        Raw(chat_stream({"content": "So"}, finish="model_context_window_exceeded")),
         error(413, "Request too large"),
         Raw('data: {"error": {"message": "x", "code": "context_length_exceeded"}}\n\n'),
     ],
@@ -209,6 +227,13 @@ def picture() -> Image:
         ("chat", '"stream_options"', "Unknown parameter: 'stream_options'"),
         ("chat", '"max_tokens"', "'max_tokens' is not supported. Use 'max_completion_tokens'."),
         ("chat", '"response_format"', "This response_format type is unavailable now"),
+        ("chat", '"response_format"', "This model does not support structured outputs."),
+        ("chat", '"response_format"', "JSON mode is not enabled for models/gemma-3"),
+        ("chat", '"response_format"', "Unable to submit request: the response schema is invalid"),
+        ("chat", '"response_format"', "Failed to compile the grammar"),
+        ("responses", '"json_schema"', "Structured Outputs are not available for this model"),
+        ("responses", '"prompt_cache_key"', "Unknown parameter: 'prompt_cache_key'"),
+        ("messages", '"json_schema"', "output_config: Extra inputs are not permitted"),
         ("chat", '"image_url"', "image input is not supported"),
         ("chat", '"reasoning_content"', "property 'reasoning_content' is unsupported"),
         ("chat", None, "Unexpected role 'user' after role 'tool'"),
@@ -232,6 +257,54 @@ async def test_a_run_goes_on_without_a_feature_that_the_server_refuses(protocol,
         events = [event async for event in agent.stream("Go.", until="It names a number")]
     assert (events[-1].status, server.count) == ("passed", 4)
     assert sum(isinstance(event, Progress) and said in event.label for event in events) == 1
+
+
+@pytest.mark.parametrize(
+    ("ending", "problem"),
+    [
+        ({"finish_reason": "function_call_filter: MALFORMED_FUNCTION_CALL"}, MALFORMED_CALL),
+        ({"finish_reason": "malformed_function_call"}, MALFORMED_CALL),
+        ({"finish_reason": "UNEXPECTED_TOOL_CALL"}, MALFORMED_CALL),
+        (
+            {"finish_reason": "error", "native_finish_reason": "MALFORMED_FUNCTION_CALL"},
+            MALFORMED_CALL,
+        ),
+        ({"finish_reason": "content_filter: PROHIBITED_CONTENT"}, REFUSED),
+        ({"finish_reason": "RECITATION"}, REFUSED),
+        ({"finish_reason": "MAX_TOKENS"}, CUT_SHORT),
+        ({"finish_reason": "stop", "native_finish_reason": "STOP"}, None),
+    ],
+)
+async def test_a_reply_that_gemini_broke_off_is_no_answer(ending, problem):
+    event = {"choices": [{"delta": {"content": "I will now"}, **ending}]}
+    with ScriptedServer([Raw(f"data: {json.dumps(event)}\n\n")]) as server:
+        assert (await ask(server, "gemini:test")).problem == problem
+
+
+@pytest.mark.parametrize("protocol", SPECS)
+async def test_endless_arguments_are_cut_off_at_the_budget_and_not_tried_again(protocol):
+    start = stream_of(Say(calls=[call("run_python", code="x" * 90_000)]), protocol)[:4]
+    with ScriptedServer([Raw(start, then="hang")]) as server:
+        outcome = await agent_on(server, SPECS[protocol]).run("Go.", budget=Budget(tokens=2000))
+    assert (outcome.status, outcome.reason, server.count) == ("stopped", "tokens", 1)
+    assert outcome.usage.tokens >= 2000
+
+
+@pytest.mark.parametrize("noise", [": " + "x" * 2**16 + "\n\n", "x" * 2**16])
+async def test_a_stream_that_says_nothing_without_end_is_cut_off(noise):
+    request = structs.replace(REQUEST, cut_off=1000)
+    with ScriptedServer([Raw([noise] * 100, then="hang")]) as server, pytest.raises(CutOff):
+        await ask(server, request=request)
+
+
+async def test_a_reply_is_bounded_without_a_budget():
+    piece = stream_of(Say(calls=[call("run_python", code="x" * 2**20)]), "chat")[2]
+    with (
+        ScriptedServer([Raw([piece] * 30, then="hang")]) as server,
+        pytest.raises(ModelError, match="over 8,388,608 characters"),
+    ):
+        await ask(server)
+    assert server.count == 1
 
 
 @on_every_protocol

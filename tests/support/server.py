@@ -88,6 +88,7 @@ class ScriptedServer:
         self.connections = set()
         self._script, self._tokens, self._delay = script, tokens, delay
         self._keep, self._ssl = keep, ssl
+        self.pages = {}  # JSON for GET, by path
 
     def __enter__(self):
         ready = threading.Event()
@@ -117,7 +118,8 @@ class ScriptedServer:
 
     async def _handle(self, http):
         if http.method != "POST":
-            return web.Response(status=404)
+            page = self.pages.get(http.path)
+            return web.json_response(page) if page else web.Response(status=404)
         request = Received(json.loads(await http.content.read()))
         request.path, request.headers = http.raw_path, http.headers
         self.count += 1
@@ -214,7 +216,7 @@ def _chat(say, calls):
 
 
 def _responses(say, calls, number):
-    items = []
+    items, named = [], {"id": f"resp_{number}"}
     if say.thought:
         summary = [{"type": "summary_text", "text": say.thought}]
         item = {"type": "reasoning", "id": f"rs_{number}", "summary": summary}
@@ -232,7 +234,7 @@ def _responses(say, calls, number):
     for id, name, arguments in calls:
         item = {"type": "function_call", "id": f"fc_{id}", "call_id": id, "name": name}
         items.append(({**item, "arguments": arguments}, "function_call_arguments", arguments))
-    yield {"type": "response.created", "response": {"status": "in_progress", "output": []}}
+    yield {"type": "response.created", "response": {**named, "status": "in_progress", "output": []}}
     for index, (item, kind, text) in enumerate(items):
         empty = {
             name: type(item[name])() for name in ("summary", "content", "arguments") if name in item
@@ -243,11 +245,14 @@ def _responses(say, calls, number):
         yield {"type": "response.output_item.done", "output_index": index, "item": item}
     reason = {"length": "max_output_tokens", "refusal": "content_filter"}.get(say.finish)
     status = "incomplete" if reason else "completed"
+    counts = say.tokens and (*say.tokens, sum(say.tokens))
+    names = ("input_tokens", "output_tokens", "total_tokens")
     response = {
+        **named,
         "status": status,
         "output": [item for item, _, _ in items],
         "incomplete_details": reason and {"reason": reason},
-        "usage": say.tokens and {"input_tokens": say.tokens[0], "output_tokens": say.tokens[1]},
+        "usage": counts and dict(zip(names, counts, strict=True)),
     }
     yield {"type": f"response.{status}", "response": response}
 

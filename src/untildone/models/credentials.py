@@ -10,6 +10,7 @@ from untildone.core.errors import SetupError
 from untildone.core.settings import ModelSettings
 from untildone.models.providers import KEY_VARIABLES, key_variables
 
+_KEY_HEADERS = {"authorization", "api-key", "x-api-key"}
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
@@ -43,6 +44,8 @@ def credentials_for(
             )
     _remember(headers)
     keys = [os.environ.get(name, "") for name in variables] if api_key is None else [api_key]
+    if api_key is None and _KEY_HEADERS & {name.lower() for name in headers}:
+        keys = []  # the environment's key is for another service, such as OpenAI's beside Azure's
     key = next(filter(None, map(str.strip, keys)), "")
     secrets.remember(key)
     source = variables[0] if api_key is None else "api_key"

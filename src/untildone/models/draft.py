@@ -15,7 +15,7 @@ from untildone.core.messages import AssistantMessage, Json, Reply, Request, Tool
 from untildone.core.protocols import Emit
 from untildone.core.text import unfenced
 from untildone.models.encoding import encode, tool_name
-from untildone.models.faults import Fault
+from untildone.models.faults import GARBLED, Fault
 from untildone.models.sse import EventStream
 
 CUT_SHORT = (
@@ -118,7 +118,9 @@ class Draft(ABC):
                 raise Fault.of(event)
             self.read(event)
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
-            raise Fault(f"The stream held an event that cannot be read: {data}") from error
+            raise Fault(
+                f"The stream held an event that cannot be read: {data}", code=GARBLED
+            ) from error
 
     def done(self) -> None:
         self.ended = True
@@ -136,7 +138,7 @@ class Draft(ABC):
 
     def reply(self) -> Reply:
         if not self.finished:
-            raise Fault("The stream ended before the reply did.")
+            raise Fault("The stream ended before the reply did.", code=GARBLED)
         text, thought = whole("".join(self._text)), whole("".join(self._thought))
         if inline := _THINKING.match(text):
             text, thought = text[inline.end() :], thought + inline[1].strip()

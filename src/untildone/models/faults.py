@@ -14,13 +14,13 @@ Kind: TypeAlias = (
 
 _LONGEST_MESSAGE = 400
 _OVERFLOW = re.compile(
-    r"context[_ ]length[_ ]exceeded|exceed_context_size|context_window_exceeded|request_too_large"
-    r"|(prompt|input|request|conversation|messages?) (is |are )?too (long|large) *($|[^ ]|for|\()"
-    r"|max(imum)? (context|prompt|model) (length|size|window)|reduce the length of the"
-    r"|exceed(s|ed)? (the )?([\w']+ ){0,3}(context|token limit|input length)|context overflow"
+    r"exceed_context_size|request_too_large|(prompt|input|conversation) (is )?too (long|large)"
+    r"|context.?(window|size|length).?(has been |is )?exceed|context overflow|token limit exceeded"
+    r"|(max|maximum|configured) (context|prompt|model) (length|size|window)|prompt exceeds max"
+    r"|exceed(s|ed)? (the )?([\w']+ ){0,3}(context|token limit|input length)"
     r"|(input|prompt) (token count|tokens|length).{0,40}exceed|range of input length"
     r"|(greater|longer|larger) than the ([\w']+ ){0,2}context|context length of only"
-    r"|context (window|size|length) (has been |is )?exceed|prompt exceeds max|too many input tokens"
+    r"|reduce the length of the|too many (\w+ )?tokens(?!, please wait| per)"
     r"|tokens.{0,40}must be <= \d|must have less than \d+ tokens",
     re.IGNORECASE,
 )
@@ -29,16 +29,17 @@ _NEVER_FITS = re.compile(r"request too large for|tokens must be reduced", re.IGN
 _SPENT = re.compile(
     r"insufficient.(quota|balance|credits|funds)|credit balance|exceeded_current_quota"
     r"|billing_(hard_limit|not_active|error)|spend(ing)?.limit|all available credits"
-    r"|(daily|weekly|monthly|session|api) (\w+ )?(usage|quota|limit)|usage.limit.reached"
+    r"|(daily|weekly|monthly|session) (\w+ )?(usage|quota|limit)|api usage limit"
+    r"|usage.limit.(has been )?reached|quota (has been|is) (exhausted|used up)"
     r"|budget.(has been )?exceeded|PerDay|-per-day|\blimit: 0\b",
     re.IGNORECASE,
 )
 _DELAY = re.compile(
     r"(?:(?:try again|retry) (?:in|after) |retry_?(?:delay|after)(?:_seconds)?\W+)"
-    r"((?:\d+(?:\.\d+)? ?(?:ms|milli|h|m|s)?){1,3})",
+    r"((?:\d+(?:\.\d+)? ?(?:ms|milli|d|h|m|s)?){1,3})",
     re.IGNORECASE,
 )
-_UNITS = {"h": 3600, "m": 60, "s": 1, "": 1, "ms": 0.001, "milli": 0.001}
+_UNITS = {"d": 86_400, "h": 3600, "m": 60, "s": 1, "": 1, "ms": 0.001, "milli": 0.001}
 _NO_TOOLS = re.compile(
     r"(not|n't) support (the )?['\"`]?(tools|tool[ _](use|call|choice)|function[ _]call)"
     r"|\b(tools|tool[ _](use|call(s|ing))|function[ _]call(s|ing))['\"`]?( param\w*)? "
@@ -56,13 +57,14 @@ _BAD_REPLY = re.compile(
 _BAD_KEY = re.compile(r"(invalid|incorrect|valid) api.key|api.key (is )?not valid", re.IGNORECASE)
 # An error inside a stream has no status of its own.
 _STATUS_OF_CODE = {
-    "invalid_request_error": 400,
-    "invalid_prompt": 400,
     "authentication_error": 401,
     "billing_error": 402,
     "permission_error": 403,
     "not_found_error": 404,
 }
+
+
+GARBLED = "garbled"  # the code for a reply that breaks the protocol, which is no outage
 
 
 class NoTools(ModelError):
@@ -105,11 +107,7 @@ class Fault(Exception):
         if isinstance(more := error.get("metadata"), dict) and more.get("raw"):  # OpenRouter
             said += f": {more['raw']}"
         codes = [str(error.get(name) or "") for name in ("status_code", "code", "type", "param")]
-        statuses = (
-            int(code) if re.fullmatch("[45][0-9][0-9]", code) else _STATUS_OF_CODE.get(code)
-            for code in codes
-        )
-        status = status or next(filter(None, statuses), None)
+        status = status or next(filter(None, map(_status_of, codes)), None)
         details = {name: value for name, value in error.items() if name != "message"}
         return cls(said, status=status, code=" ".join(codes), details=str(details))
 
@@ -119,6 +117,9 @@ class Fault(Exception):
         if self.code == "unreachable":
             return "unreachable"
         if status == 402 or (status in (None, 400, 403, 429) and _SPENT.search(self._details)):
+            return "spent"
+        # Gemini says this of a minute's quota too, but then names a delay.
+        if "exceeded your current quota" in said and self.retry_after is None:
             return "spent"
         if status == 429 and not self.is_final:
             return "overflow" if _NEVER_FITS.search(said) else "passing"
@@ -146,6 +147,12 @@ class Fault(Exception):
         refused = self.status in (400, 404, 415, 422, 500, 501)
         other = self.kind in ("overflow", "no_tools", "spent", "key")
         return refused and not other and re.search(words, self._said, re.IGNORECASE) is not None
+
+
+def _status_of(code: str) -> int | None:
+    if re.fullmatch("[45][0-9][0-9]", code):
+        return int(code)
+    return 400 if re.search("invalid|unsupported|image|policy", code) else _STATUS_OF_CODE.get(code)
 
 
 def _seconds(delay: str) -> float:

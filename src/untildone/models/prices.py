@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 # Nobody can host these, so behind any gateway they cost about what their maker asks.
 _CLOSED_MODEL = re.compile(r"gpt-\d|o\d(-|$)|claude-|gemini-|grok-")
+_MAKER = re.compile(r"^(\w+\.)?anthropic\.|^google/")  # in the names of Bedrock and Vertex
 
 
 def cost_of(settings: ModelSettings, usage: Usage) -> float | None:
@@ -48,7 +49,7 @@ def _listing(spec: str, url: str) -> "tuple[Provider, ModelInfo] | None":
     if kind not in PROVIDERS:
         return None
     if seller := PROVIDERS[kind].prices:
-        return _find(name, seller, None)
+        return _find(name, seller, None) or _find(_MAKER.sub("", name), seller, None)
     parts = urlsplit(url)
     public = parts.scheme == "https" and not is_loopback(parts.hostname or "")
     found = _find(name, None, url) if public else None

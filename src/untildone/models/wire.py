@@ -5,10 +5,8 @@ import math
 import os
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import takewhile
 from typing import TYPE_CHECKING, ClassVar
 from urllib.parse import urlsplit
 
@@ -21,8 +19,6 @@ from untildone.core.errors import ContextOverflow, ModelError, SetupError
 from untildone.core.events import Progress, Voided
 from untildone.core.messages import (
     AssistantMessage,
-    File,
-    Image,
     Json,
     Part,
     Reply,
@@ -36,9 +32,10 @@ from untildone.core.text import digest
 from untildone.models.credentials import Credentials, is_sendable
 from untildone.models.draft import Draft
 from untildone.models.encoding import as_labelled, encode, forget, merged, own
-from untildone.models.faults import Fault, NoTools
+from untildone.models.faults import GARBLED, Fault, NoTools
 from untildone.models.prices import context_of, cost_of
 from untildone.models.providers import PROVIDERS, key_variables, kind_of
+from untildone.models.refusals import ATTACHMENT, attached_to, named, suspects, user_attachments
 
 if TYPE_CHECKING:
     from untildone.models.transport import Endpoint
@@ -51,17 +48,6 @@ LONGEST_PAUSE = 30
 STALL_SECONDS = 300
 _SENT = [name for name, (_, setting) in MODEL_SETTINGS.items() if setting.sent]
 _WARMER = 0.3
-_IMAGE = r"image|\bvision\b"
-_DOCUMENT = r"\bpdf\b|\bdocuments?\b|\bfile\b|input_file|file_data"
-_ATTACHMENT = (
-    rf"{_IMAGE}|{_DOCUMENT}|multimodal|media.type|invalid message format"
-    r"|content\W*(type|part|must be a string)"
-)
-# A signature holds only for the conversation before it, which a trim or a new prompt changes.
-_STALE_REASONING = (
-    r"signature.*thinking|thinking.*(signature|cannot be modified)|thought.signature"
-    r"|invalid_encrypted_content"
-)
 _LEFT_OUT = "\n[The result has {}, which this model cannot be shown.]"
 
 
@@ -70,15 +56,15 @@ class _Tries:
     """The tries of one request that have failed."""
 
     failed: int = 0
-    broken: int = 0  # those in which the reply had begun
+    broken: int = 0  # those in which a reply had begun
     waited: float = 0
     since: float | None = None
     given_up: set[str] = field(default_factory=set)  # features and digests
 
-    def count(self, *, began: bool) -> None:
+    def count(self, *, broken: bool) -> None:
         now = asyncio.get_running_loop().time()
         self.since = now if self.since is None else self.since
-        self.failed, self.broken = self.failed + 1, self.broken + began
+        self.failed, self.broken = self.failed + 1, self.broken + broken
         self.waited = max(self.waited, now - self.since)  # a stalled try takes time too
 
 
@@ -151,7 +137,7 @@ class WireModel(ABC):
                 ):
                     emit(Progress(f"{self.settings.spec} continues without {what}. {fault.told}"))
                     continue
-                tries.count(began=draft.written > 0)
+                tries.count(broken=draft.written > 0 or fault.code == GARBLED)
                 if (pause := self._pause(fault, request, tries)) is None:
                     # What was given up in vain was not the cause.
                     self._refused -= tries.given_up
@@ -177,11 +163,11 @@ class WireModel(ABC):
 
     def parts(self, message: UserMessage | ToolMessage) -> tuple[str, list[Part]]:
         """Its text and what is attached, with a note in place of what the server has refused."""
-        attached = _attached(message)
+        attached = attached_to(message)
         if isinstance(message, UserMessage):
             return message.content, list(map(as_labelled, attached))
         left_out = [part for part in attached if self._is_left_out(part)]
-        notes = "".join(_LEFT_OUT.format(_named(part)) for part in left_out)
+        notes = "".join(_LEFT_OUT.format(named(part)) for part in left_out)
         return message.text + notes, [as_labelled(p) for p in attached if p not in left_out]
 
     def kept(self, extra: Json | None) -> Json:
@@ -239,7 +225,7 @@ class WireModel(ABC):
                 tries.given_up |= self._refused - before
                 return feature
             self._refused = before
-        for what, values in _suspects(fault, request):
+        for what, values in suspects(fault, request):
             if digests := set(map(digest, values)) - tries.given_up:
                 self._left_out |= digests
                 tries.given_up |= digests
@@ -274,7 +260,7 @@ class WireModel(ABC):
         """Seconds until the next try, or None when there is to be none."""
         if fault.kind not in ("passing", "unreachable"):
             return None
-        if fault.blames(_ATTACHMENT) and _attachments(request):
+        if fault.blames(ATTACHMENT) and user_attachments(request):
             return None
         # The embedded server is our own process, and does not come back by itself.
         may_return = self._endpoint.has_answered and kind_of(self.settings.spec) != "local"
@@ -291,8 +277,8 @@ class WireModel(ABC):
         spec, url, said = self.settings.spec, self.url.partition("?")[0], fault.told
         given = self._credentials
         variable = given.source + (" and the headers" if given.headers else "")
-        attachment = _attachments(request)
-        if attachment and fault.blames(_ATTACHMENT):
+        attachment = user_attachments(request)
+        if attachment and fault.blames(ATTACHMENT):
             return ModelError(
                 f"{spec} cannot read what is attached: {attachment}. Start without it, or resume "
                 f"on a model that reads it. {said}"
@@ -328,39 +314,6 @@ class WireModel(ABC):
                 return ModelError(f"{spec} failed {often}. Resume the run later. {said}")
         doubt = f" It may not read what is attached: {attachment}." if attachment else ""
         return ModelError(f"{url} refused the request for {self.name}.{doubt} {said}")
-
-
-def _attached(message: UserMessage | ToolMessage) -> list[Image | File]:
-    return [*message.images, *message.files]
-
-
-def _named(part: Image | File) -> str:
-    return f"the document {part.name}" if isinstance(part, File) else "an image"
-
-
-def _attachments(request: Request) -> str:
-    """Names what the user attached."""
-    users = (each for each in request.messages if isinstance(each, UserMessage))
-    return ", ".join(dict.fromkeys(_named(p) for m in users for p in _attached(m)))
-
-
-def _suspects(fault: Fault, request: Request) -> Iterator[tuple[str, Sequence[object]]]:
-    """What the server may be refusing among the messages, the likeliest first."""
-    if fault.blames(_STALE_REASONING):
-        replies = [each for each in request.messages if isinstance(each, AssistantMessage)]
-        extras = [each.extra for each in replies] + [c.extra for r in replies for c in r.calls]
-        yield "its reasoning so far", list(filter(None, extras))
-    # Servers refuse a picture in too many wordings to list, so any plain refusal may mean one.
-    if fault.blames(_ATTACHMENT) or (fault.kind == "refused" and fault.status in (400, 415, 422)):
-        latest = takewhile(lambda m: not isinstance(m, AssistantMessage), request.messages[::-1])
-        for messages in (latest, request.messages):
-            results = [each for each in messages if isinstance(each, ToolMessage)]
-            files = "a tool's document", [file for each in results for file in each.files]
-            images = "a tool's image", [image for each in results for image in each.images]
-            if fault.blames(_DOCUMENT) != fault.blames(_IMAGE):
-                yield files if fault.blames(_DOCUMENT) else images
-            else:
-                yield from (files, images)
 
 
 def _seconds(variable: str, default: float) -> float:

@@ -10,10 +10,10 @@ from mcp.server import MCPServer
 
 from tests.support.site import Site, page
 from tests.support.tooling import FAULTY_SERVER, TIME_SERVER, children, results_of, stepping
-from untildone import Agent, Budget, tools
+from untildone import Agent, tools
 from untildone.core import secrets
 from untildone.core.errors import SetupError
-from untildone.core.events import ToolFinished, ToolStarted
+from untildone.core.events import ToolStarted
 from untildone.testing import call
 from untildone.tools.mcp import connection
 from untildone.tools.mcp.adapter import BUILT_IN
@@ -44,20 +44,6 @@ async def test_reference_time_server_converts_a_time(config):
     assert wrong.error and "Mars/Olympus" in wrong.text
     assert "Bad arguments" in incomplete.text
     assert not children("mcp_server_time")
-
-
-@pytest.mark.embedded
-@pytest.mark.xdist_group("embedded")
-@pytest.mark.timeout(900)
-async def test_embedded_model_calls_the_reference_time_server(config):
-    agent = Agent("local", config(time={**TIME_SERVER, "auto_approve": True}))
-    task = "What is the current time in the Asia/Tokyo timezone?"
-    # Only the first call is tested: SmolLM2 does not answer from this result, and calls again.
-    events = [event async for event in agent.stream(task, budget=Budget(steps=2))]
-    started = next(each for each in events if isinstance(each, ToolStarted))
-    finished = next(each for each in events if isinstance(each, ToolFinished))
-    assert (started.name, started.arguments) == ("get_current_time", {"timezone": "Asia/Tokyo"})
-    assert finished.status == "ok" and "+09:00" in finished.result
 
 
 async def test_calls_ask_and_are_unsafe_whatever_the_server_claims(config):

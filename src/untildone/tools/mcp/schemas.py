@@ -1,18 +1,32 @@
 """A server's input schema, in a form that every provider takes. The server enforces its own."""
 
+import functools
+import json
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 from jsonschema import Draft202012Validator
 
 from untildone.core.messages import Json
-from untildone.core.text import as_data, as_json, cut
+from untildone.core.text import as_json, cut
 
 _UNIONS = ("anyOf", "oneOf")
 _NOT_AT_ROOT = (*_UNIONS, "allOf", "not", "enum", "const", "if", "then", "else", "$ref", "$schema")
 _BY_NAME = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
-_INNER = (*_UNIONS, "allOf", "items", "prefixItems", "additionalProperties")
-_DEEPEST = 8
+_LISTED = (*_UNIONS, "allOf", "prefixItems")
+_SINGLE = (
+    "items",
+    "additionalProperties",
+    "propertyNames",
+    "contains",
+    "not",
+    "if",
+    "then",
+    "else",
+)
+_TEXTS = ("description", "title")
+_DEEPEST, _MOST_FORMS = 12, 1_000  # references may form a circle
 _LONGEST_NOTE = 600
 _META = Draft202012Validator(
     Draft202012Validator.META_SCHEMA, format_checker=Draft202012Validator.FORMAT_CHECKER
@@ -21,67 +35,65 @@ _META = Draft202012Validator(
 
 def adapted(schema: object) -> Json:
     try:
-        root: Json = as_data(schema) if isinstance(schema, dict) else {}
-        _drop_unreadable(root)
-        _complete(root)
+        root = _sound(schema)
     except RecursionError:
         root = {}
-    properties, required = _merged(root, root, 0)
+    left = iter(range(_MOST_FORMS))
+    properties, required = _merged(root, root, left, 0)
     plain = {key: value for key, value in root.items() if key not in _NOT_AT_ROOT}
     for union in filter(root.get, _UNIONS):
-        forms = [_merged(each, root, 1)[1] for each in root[union]]
+        forms = [_merged(each, root, left, 1)[1] for each in root[union]]
         if len(set(map(frozenset, forms))) > 1:
             _note(plain, f"Give one of these sets of arguments: {as_json(forms)}")
     plain |= {"type": "object", "properties": properties}
     return plain | {"required": required} if required else plain
 
 
-def _drop_unreadable(root: Json) -> None:
+def _sound(node: object) -> Json:
     """Providers refuse a whole request for one keyword of an older draft, or a foreign pattern."""
+    sound: Json = {}
+    unreadable = []
+    for key, value in node.items() if isinstance(node, dict) else ():
+        if key in _BY_NAME and isinstance(value, dict):
+            if _is_valid(json.dumps({key: dict.fromkeys(value, True)})):
+                sound[key] = {name: _sound(each) for name, each in value.items()}
+        elif key in _LISTED and isinstance(value, list) and value:
+            sound[key] = list(map(_sound, value))
+        elif key in _SINGLE and isinstance(value, dict):
+            sound[key] = _sound(value)
+        elif (key in _TEXTS and isinstance(value, str)) or _is_valid(json.dumps({key: value})):
+            sound[key] = value
+        elif value is not None:
+            unreadable.append(f"{key}: {value if isinstance(value, str) else as_json(value)}")
+    if unreadable:
+        _note(sound, "; ".join(unreadable))
+    if "array" in sound.get("type", ()):  # OpenAI and Gemini refuse one without items
+        sound.setdefault("items", {})
+    return sound
+
+
+@functools.lru_cache(1024)
+def _is_valid(schema: str) -> bool:
     with warnings.catch_warnings(action="ignore"):  # Python warns of patterns such as [[:alpha:]]
-        paths = [list(error.absolute_path) for error in _META.iter_errors(root)]
-    for path in sorted(paths, key=len, reverse=True):
-        while isinstance(path[-1], int):
-            path.pop()
-        holder: Any = root
         try:
-            for step in path[:-1]:
-                holder = holder[step]
-            value = holder.pop(path[-1])
-        except LookupError:  # it went with an earlier one
-            continue
-        if len(path) > 1 and path[-2] in _BY_NAME and not isinstance(value, dict):
-            holder[path[-1]] = {}
-        elif value is not None and path[-1] != "description":
-            _note(holder, f"{path[-1]}: {value if isinstance(value, str) else as_json(value)}")
+            return _META.is_valid(json.loads(schema))
+        except OverflowError:  # a pattern that repeats more often than Python can count
+            return False
 
 
-def _complete(node: object) -> None:
-    """OpenAI and Gemini refuse an array whose items are not described."""
-    if isinstance(node, list):
-        for each in node:
-            _complete(each)
-    elif isinstance(node, dict):
-        if "array" in node.get("type", ()):
-            node.setdefault("items", {})
-        _complete([node.get(key) for key in _INNER])
-        _complete([each for key in _BY_NAME for each in node.get(key, {}).values()])
-
-
-def _merged(node: object, root: Json, depth: int) -> tuple[Json, list[str]]:
+def _merged(node: Json, root: Json, left: Iterator[int], depth: int) -> tuple[Json, list[str]]:
     """The properties of all the forms that an object may take, and those that all forms need."""
-    if not isinstance(node, dict) or depth > _DEEPEST:
+    if depth > _DEEPEST or next(left, None) is None:
         return {}, []
-    own = {k: v if isinstance(v, dict) else {} for k, v in node.get("properties", {}).items()}
-    parts = [(own, node.get("required", []))]
-    parts += (_merged(each, root, depth + 1) for each in node.get("allOf", ()))
+    parts = [(node.get("properties", {}), node.get("required", []))]
+    parts += (_merged(each, root, left, depth + 1) for each in node.get("allOf", ()))
     if node.get("$ref", "").startswith("#/"):
         target: Any = root
         for step in node["$ref"].split("/")[1:]:
             target = target.get(step) if isinstance(target, dict) else None
-        parts.append(_merged(target, root, depth + 2))
+        parts.append(_merged(_sound(target), root, left, depth + 1))
     for union in filter(node.get, _UNIONS):
-        forms = [_merged(each, root, depth + 1) for each in node[union]]
+        forms = [_merged(each, root, left, depth + 1) for each in node[union]]
         choices: dict[str, dict[str, Json]] = {}
         for name, schema in (item for properties, _ in forms for item in properties.items()):
             choices.setdefault(name, {})[as_json(schema)] = schema
@@ -98,6 +110,4 @@ def _either(*schemas: Json) -> Json:
 
 
 def _note(node: Json, text: str) -> None:
-    before = node.get("description")
-    note = f"({cut(text, _LONGEST_NOTE)})"
-    node["description"] = f"{before} {note}" if before and isinstance(before, str) else note
+    node["description"] = f"{node.get('description', '')} ({cut(text, _LONGEST_NOTE)})".lstrip()
