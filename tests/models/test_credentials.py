@@ -2,6 +2,7 @@ import pytest
 
 from tests.models.kit import REQUEST, agent_on, ask, on_every_protocol
 from tests.support.server import ScriptedServer, error
+from untildone.core import secrets
 from untildone.core.errors import SetupError
 from untildone.core.settings import ModelSettings
 from untildone.models import connect_judge, credentials_of, model
@@ -39,6 +40,14 @@ async def test_headers_in_the_environment_go_only_to_their_provider(monkeypatch)
     azure, other = (each.headers for each in server.requests)
     assert (azure["api-key"], azure["X-Route"]) == (TOKEN, "a:b")
     assert "Authorization" not in azure and "api-key" not in other
+
+
+def test_of_an_unused_providers_headers_only_the_keys_are_hidden(monkeypatch):
+    monkeypatch.setenv(
+        "GROQ_CUSTOM_HEADERS", "X-Stage: everyday-word\nX-Auth: Bearer groq-token-01"
+    )
+    model("openai:test")
+    assert secrets.redact("everyday-word groq-token-01") == "everyday-word [key removed]"
 
 
 async def test_a_header_replaces_one_of_ours_in_any_case():

@@ -69,6 +69,13 @@ async def test_the_wait_has_an_end(pauses, monkeypatch, setting, seconds):
     assert str(raised.value).endswith("Resume the run later. The server said (502): Bad gateway.")
 
 
+@pytest.mark.parametrize("protocol", SPECS)
+async def test_an_outage_that_strikes_in_the_middle_of_replies_is_outlasted(pauses, protocol):
+    line = Raw([*stream_of(Say("The total is 1"), protocol)[:4], OVERLOADED])
+    with ScriptedServer(lambda _: line if sum(pauses) < 600 else "Five.") as server:
+        assert (await ask(server, SPECS[protocol])).message.text == "Five."
+
+
 async def test_the_time_limit_ends_a_wait():
     with ScriptedServer(lambda _: error(529, "Overloaded", {"Retry-After": "600"})) as server:
         outcome = await agent_on(server).run("Go.", budget=Budget(seconds=0.5))
@@ -94,7 +101,7 @@ async def test_a_port_that_only_hangs_up_is_not_waited_for(pauses):
 async def test_a_server_that_went_down_is_waited_for_by_another_model_on_it(pauses):
     with ScriptedServer(["Five."]) as server:
         await ask(server)
-    with pytest.raises(ModelError, match="Cannot reach"):
+    with pytest.raises(ModelError, match=r"Resume the run later\. Connection refused"):
         await ask(server, "compatible:judge")
     assert sum(pauses) > 600
 

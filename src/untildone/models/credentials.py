@@ -11,6 +11,7 @@ from untildone.core.settings import ModelSettings
 from untildone.models.providers import KEY_VARIABLES, key_variables
 
 _KEY_HEADERS = {"authorization", "api-key", "x-api-key"}
+_SECRET_NAME = re.compile("key|token|secret|auth|cookie", re.IGNORECASE)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
@@ -28,7 +29,8 @@ def credentials_for(
     # A tool may come upon any provider's key, and not only the one in use.
     for name in KEY_VARIABLES:
         secrets.remember(os.environ.get(name, "").strip())
-        _remember(_headers_in(_header_variable(name)))
+        others = _headers_in(_header_variable(name)).items()
+        _remember({header: value for header, value in others if _SECRET_NAME.search(header)})
     variables, place = key_variables(settings), "headers"
     if not isinstance(api_key, str | None) or not isinstance(headers, Mapping | None):
         raise SetupError("api_key must be a string, and headers a dict of strings.")

@@ -34,6 +34,7 @@ _SPENT = re.compile(
     r"|budget.(has been )?exceeded|PerDay|-per-day|\blimit: 0\b",
     re.IGNORECASE,
 )
+_BUSY = re.compile(r"overloaded|rate.limit|unavailable|capacity", re.IGNORECASE)
 _DELAY = re.compile(
     r"(?:(?:try again|retry) (?:in|after) |retry_?(?:delay|after)(?:_seconds)?\W+)"
     r"((?:\d+(?:\.\d+)? ?(?:ms|milli|d|h|m|s)?){1,3})",
@@ -135,6 +136,11 @@ class Fault(Exception):
             return "not_found"
         may_pass = status is None or status == 408 or (status >= 500 and status not in (501, 505))
         return "passing" if may_pass and not self.is_final else "refused"
+
+    @property
+    def is_outage(self) -> bool:
+        """Whether the server says that it is busy, which it may do in the middle of a reply."""
+        return self.status in (429, 503, 529) or _BUSY.search(self._said) is not None
 
     @property
     def told(self) -> str:

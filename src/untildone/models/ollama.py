@@ -17,6 +17,7 @@ PORT = 11434
 _ADVICE = "Start Ollama with a higher OLLAMA_CONTEXT_LENGTH, such as 32768."
 _ROOMY = 16_384
 _SHORTEST_CUT = 1000  # half of the smallest context that Ollama has had by default
+_USUAL_LIMITS = tuple(2**power for power in range(10, 19))
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -37,15 +38,14 @@ class OllamaModel(ChatModel):
         return min(filter(None, (super().context, self._served)), default=None)
 
     async def inspect(self, draft: Draft, emit: Emit) -> None:
-        read = draft.usage.input_tokens if draft.usage else 0
-        was_cut = read >= _SHORTEST_CUT and _is_cut(draft.request, read)
         # A model's context is known only once it is loaded, and changes when the server restarts.
-        if self._served is None or (self._served != 0 and (was_cut or read > self._served)):
-            self._served = await self._loaded_context()
-            if 0 < self._served < _ROOMY and not was_cut:
+        if self._served != 0:
+            before, self._served = self._served, await self._loaded_context()
+            if self._served != before and 0 < self._served < _ROOMY:
                 size = f"{self._served:,} tokens"
                 emit(Progress(f"{self.name} has a context of only {size} here. {_ADVICE}"))
-        if was_cut:
+        read = draft.usage.input_tokens if draft.usage else 0
+        if read >= _SHORTEST_CUT and _is_cut(draft.request, read, self._served):
             fault = Fault(
                 f"Ollama read only {read:,} tokens of the prompt, and dropped the rest. {_ADVICE}",
                 code="context_length_exceeded",
@@ -62,13 +62,14 @@ class OllamaModel(ChatModel):
         return 0
 
 
-def _is_cut(request: Request, read: int) -> bool:
+def _is_cut(request: Request, read: int, context: int) -> bool:
     """Thoughts and calls are not counted, as some chat templates leave them out."""
     said = (
         m.text if isinstance(m, AssistantMessage) else str(m.parts[0]) for m in request.messages
     )
     text = " ".join((request.system, *said, *(tool.description for tool in request.tools)))
     # A word takes a token at least. And a cut prompt fills the context or half of it, give or
-    # take a few tokens, where contexts are multiples of 2,048.
-    at_a_limit = (read + 8) % 1024 <= 16
+    # take a few tokens.
+    limits = (context, context // 2) if context else _USUAL_LIMITS
+    at_a_limit = any(abs(read - limit) <= 8 for limit in limits)
     return len(_WORD.findall(text)) > read or (at_a_limit and estimate_tokens(text) > read * 1.5)

@@ -132,12 +132,11 @@ class WireModel(ABC):
                 spent = self._with_usage_of(draft, spent)
                 if draft.has_spoken:
                     emit(Voided(fault.told))
-                if not draft.written and (
-                    what := self._give_up(fault, request, extra, body, tries)
-                ):
+                began = draft.written > 0
+                if not began and (what := self._give_up(fault, request, extra, body, tries)):
                     emit(Progress(f"{self.settings.spec} continues without {what}. {fault.told}"))
                     continue
-                tries.count(broken=draft.written > 0 or fault.code == GARBLED)
+                tries.count(broken=(began and not fault.is_outage) or fault.code == GARBLED)
                 if (pause := self._pause(fault, request, tries)) is None:
                     # What was given up in vain was not the cause.
                     self._refused -= tries.given_up
@@ -200,9 +199,8 @@ class WireModel(ABC):
 
     def max_output(self, request: Request) -> int | None:
         # Thinking counts towards the limit, and would use up the few tokens of a summary.
-        asked = (
-            None if request.purpose == "summary" and self.provider.hosted else request.max_output
-        )
+        is_free = request.purpose == "summary" and self.provider.hosted
+        asked = None if is_free else request.max_output
         return min(filter(None, (asked, self.settings.max_output)), default=None)
 
     def _is_left_out(self, value: object) -> bool:
@@ -302,14 +300,14 @@ class WireModel(ABC):
                     f"{url} has no model {self.name}, or is no such API. Check the model's name, "
                     f"and the address (most end in /v1). {said}"
                 )
-            case "unreachable":
+            case "unreachable" if tries.waited <= self._outage:
                 return ModelError(
                     f"Cannot reach {url}: {fault}. Check the address, and that the server is up."
                 )
             case "passing" if (fault.retry_after or 0) > self._outage:
                 wait = f"{fault.retry_after:,.0f} s"
                 return ModelError(f"{spec} asks for a wait of {wait}. Resume the run then. {said}")
-            case "passing":
+            case "passing" | "unreachable":
                 often = f"{tries.failed} times in {tries.waited:,.0f} s"
                 return ModelError(f"{spec} failed {often}. Resume the run later. {said}")
         doubt = f" It may not read what is attached: {attachment}." if attachment else ""
