@@ -76,9 +76,9 @@ async def test_second_driver_is_told_so_and_can_cancel():
 
 
 async def test_resume_names_the_tool_that_is_missing():
-    outcome = await Agent(ScriptedModel(["hi"]), [add]).run("go")
+    outcome = await Agent(ScriptedModel([call("add", a=1, b=2)]), [add], ask="add").run("go")
     with pytest.raises(UntildoneError, match="function add"):
-        await Agent(ScriptedModel([])).resume(outcome.run, "more")
+        await Agent(ScriptedModel([])).approve(outcome.run)
 
 
 @pytest.mark.parametrize(

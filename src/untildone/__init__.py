@@ -5,13 +5,25 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from untildone.agent import Agent
+    from untildone.agents.steps import Step
     from untildone.checks.command import Command
+    from untildone.checks.function import Score
     from untildone.checks.judge import Judge
     from untildone.core.budget import Budget
     from untildone.core.checks import Attempt
-    from untildone.core.errors import FatalToolError, ToolError, UntildoneError
+    from untildone.core.context import RunContext
+    from untildone.core.errors import (
+        FatalToolError,
+        RunConflict,
+        RunNotFound,
+        SetupError,
+        ToolError,
+        UntildoneError,
+    )
     from untildone.core.events import Outcome
-    from untildone.core.messages import Image
+    from untildone.core.ledger import RunSummary
+    from untildone.core.messages import File, Image
+    from untildone.core.protocols import Model
     from untildone.core.tool import Tool, ToolContext, tool
     from untildone.workflow import Workflow
 
@@ -21,9 +33,18 @@ __all__ = [
     "Budget",
     "Command",
     "FatalToolError",
+    "File",
     "Image",
     "Judge",
+    "Model",
     "Outcome",
+    "RunConflict",
+    "RunContext",
+    "RunNotFound",
+    "RunSummary",
+    "Score",
+    "SetupError",
+    "Step",
     "Tool",
     "ToolContext",
     "ToolError",
@@ -35,13 +56,25 @@ __all__ = [
 # Imported on first use, so that `untildone --help` and the model's child process start quickly.
 _HOMES = {
     "agent": ["Agent"],
+    "agents.steps": ["Step"],
     "checks.command": ["Command"],
+    "checks.function": ["Score"],
     "checks.judge": ["Judge"],
-    "core.checks": ["Attempt"],
     "core.budget": ["Budget"],
-    "core.errors": ["FatalToolError", "ToolError", "UntildoneError"],
+    "core.checks": ["Attempt"],
+    "core.context": ["RunContext"],
+    "core.errors": [
+        "FatalToolError",
+        "RunConflict",
+        "RunNotFound",
+        "SetupError",
+        "ToolError",
+        "UntildoneError",
+    ],
     "core.events": ["Outcome"],
-    "core.messages": ["Image"],
+    "core.ledger": ["RunSummary"],
+    "core.messages": ["File", "Image"],
+    "core.protocols": ["Model"],
     "core.tool": ["Tool", "ToolContext", "tool"],
     "workflow": ["Workflow"],
 }

@@ -1,6 +1,7 @@
 """An agent as another agent's tool."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from untildone.agents.live import LiveAgent
 from untildone.core.budget import Budget
@@ -8,6 +9,7 @@ from untildone.core.checks import Check
 from untildone.core.errors import ToolError
 from untildone.core.events import Outcome
 from untildone.core.run import Job
+from untildone.core.text import as_json
 from untildone.core.tool import Ask, Inventory, Tool, ToolContext, tool
 
 DEEPEST_DELEGATION = 5
@@ -20,12 +22,21 @@ class ChildAgent:
     agent: LiveAgent
     checks: tuple[Check, ...] = ()
 
+    @property
+    def _agents(self) -> list["ChildAgent"]:
+        return [self]
+
     def _inventory(self) -> Inventory:
         return self.agent.inventory(self.checks)
 
 
 def agent_tool(
-    child: ChildAgent, name: str, description: str | None, budget: Budget | None, ask: Ask
+    child: ChildAgent,
+    name: str,
+    description: str | None,
+    budget: Budget | None,
+    ask: Ask,
+    input_type: Any = None,
 ) -> Tool:
     async def delegate(task: str, context: ToolContext) -> str | None:
         """Give a task to another agent, and get its answer.
@@ -33,12 +44,33 @@ def agent_tool(
         Args:
             task: All that it needs to know. It does not see this conversation.
         """
-        job = child.agent.job(task, child.checks, budget, within=context._run.state.permissions)
+        job = child.agent.current().job(
+            task, child.checks, budget, within=context._run.state.permissions
+        )
         return (await child_of_call(context, job)).answer
 
     # Safe to repeat, because a repeat finds the same child run and goes on with it.
     made = tool(delegate, name=name, safe_to_repeat=True, ask=ask)
-    return replace(made, description=description or made.description, _delegate=child)
+    made = replace(made, description=description or made.description, _delegate=child)
+    if input_type is None:
+        return made
+    from pydantic_core import to_jsonable_python
+
+    from untildone.core.signature import read_fields
+
+    schema, validate = read_fields(input_type)
+
+    async def delegate_fields(_context: ToolContext, **fields: Any) -> str | None:
+        return await delegate(as_json(to_jsonable_python(fields)), _context)
+
+    description = description or schema.get("description") or made.description
+    return replace(
+        made,
+        description=description,
+        parameters=schema,
+        function=delegate_fields,
+        _validate=validate,
+    )
 
 
 async def child_of_call(context: ToolContext, job: Job) -> Outcome:

@@ -3,7 +3,8 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,11 +12,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from msgspec import structs
 
-from untildone import models, tools
+from untildone import models, tools, workers
 from untildone.agents.prompt import system_prompt
+from untildone.agents.steps import StepHook, Toolbox, by_name
 from untildone.checks import Judge, functions_of
 from untildone.core.budget import DEFAULT_BUDGET, Budget
-from untildone.core.checks import Check
+from untildone.core.checks import Check, hidden_by
+from untildone.core.context import RunContext, call_for_run
 from untildone.core.ending import Ending
 from untildone.core.errors import SetupError
 from untildone.core.events import RunStarted
@@ -35,22 +38,29 @@ from untildone.core.tool import (
 )
 from untildone.home import data_folder
 from untildone.loop import work
+from untildone.loop.calls import call_tool
 from untildone.loop.checks import Checks
-from untildone.loop.tool_loop import ToolLoop
+from untildone.loop.tool_loop import CallTool, ToolLoop
 from untildone.spec import AgentSpec
 from untildone.spec.settings import AgentSettings, Strategy, workspace_path
+from untildone.tools.configfile import read_config
 
 if TYPE_CHECKING:
     from untildone.core.output import OutputType
 
-ToolSource: TypeAlias = Tool | ToolSet | Callable[..., Any] | str | os.PathLike[str]
+ToolSource: TypeAlias = (
+    Tool | ToolSet | Callable[..., Any] | str | os.PathLike[str] | Mapping[str, Any]
+)
+Instructions: TypeAlias = str | Callable[[RunContext], str | Awaitable[str]]
+# What `Agent.override` has put in the place of an agent, by its id.
+overrides: ContextVar[Mapping[int, "LiveAgent"]] = ContextVar("overrides")
 
 
 @dataclass(frozen=True)
 class LiveAgent:
     model: Model
     judge: Model | None = None
-    instructions: str | None = None
+    instructions: Instructions | None = None
     tools: tuple[Tool | ToolSet, ...] = ()
     checks: tuple[Check, ...] = ()
     budget: Budget = field(default_factory=Budget)
@@ -59,13 +69,18 @@ class LiveAgent:
     sources: Mapping[str, str] = field(default_factory=dict)  # agent files, with their hashes
     project_instructions: bool = False
     strategy: Strategy = field(default_factory=Strategy)
+    before_step: StepHook | None = None
+    call_tool: CallTool = call_tool
 
     @classmethod
     def of(cls, model: Model, settings: AgentSettings) -> "LiveAgent":
         judge = None
         if settings.judge_model or settings.judge_base_url:
             judge = models.connect_judge(
-                model.settings, settings.judge_model, settings.judge_base_url
+                model.settings,
+                settings.judge_model,
+                settings.judge_base_url,
+                **models.credentials_of(model),
             )
         chosen = as_tools(name for name in settings.tools or () if name != "none")
         return cls(
@@ -82,6 +97,8 @@ class LiveAgent:
         """The agent of a stored run. This imports the tool files that it names."""
         require_unchanged(spec.sources)
         missing = [f"function {each.function}" for each in spec.tools if each.function]
+        missing += [f"{name} function" for name in spec.functions]
+        missing += ["an MCP config" for each in spec.tools if each.mcp and not each.file]
         if missing := missing + [f"output type {name}" for name in filter(None, [spec.output])]:
             raise cannot_find(run, missing)
         return cls(
@@ -103,13 +120,20 @@ class LiveAgent:
         return AgentSpec(
             self.model.settings,
             self.judge.settings if self.judge else None,
-            self.instructions,
+            None if callable(self.instructions) else self.instructions,
             tuple(specs),
             self.output.name if self.output else None,
             sources,
             self.project_instructions,
             next(iter(self.strategy.worker), None),
+            functions=tuple(
+                n for n in ("instructions", "before_step") if callable(getattr(self, n))
+            ),
         )
+
+    def current(self) -> "LiveAgent":
+        """This agent, or what overrides it."""
+        return overrides.get({}).get(id(self), self)
 
     def job(
         self,
@@ -126,22 +150,39 @@ class LiveAgent:
         if budget.usd is not None:
             self.require_prices(checks)
         permissions = self.permissions if within is None else self.permissions.within(within)
+        permissions = self._with_workspace(permissions, checks)
+        self.require_one_worker()
+        if self.spec.worker:
+            if self.before_step and workers.is_outside(self.spec.worker):
+                raise SetupError("An outside worker takes its own steps. Leave before_step out.")
+            workers.require_usable(self.spec, budget, permissions)
+            self.with_worker(self.spec.worker)  # a bad model spec fails now
         started = RunStarted(
             "agent",
             task,
             as_data(self.spec),
             tuple(check.spec for check in checks),
             budget,
-            self._with_workspace(permissions, checks),
+            permissions,
+            lasting=lasting,
         )
-        return Job(structs.replace(started, lasting=lasting), partial(self.work, checks))
+        return Job(started, partial(self.work, checks))
 
     def inventory(self, checks: Sequence[Check] = ()) -> Inventory:
         """With `checks` besides its own."""
         given = [each for each in self.tools if isinstance(each, Tool)]
         names = frozenset(each.name for each in given) if len(given) == len(self.tools) else None
-        code = [*given, *functions_of((*self.checks, *checks))]
+        hooks = filter(callable, (self.instructions, self.before_step))
+        code = [*given, *hooks, *functions_of((*self.checks, *checks))]
         return Inventory(tuple(self.spec.sources), names) | inventory_of(code)
+
+    def tool_sets(self) -> Iterator[ToolSet]:
+        """Its own, and those of the agents that its tools run."""
+        for each in self.tools:
+            if not isinstance(each, Tool):
+                yield each
+            elif each._delegate:
+                yield from (s for child in each._delegate._agents for s in child.agent.tool_sets())
 
     def permitting(self, **changes: Any) -> "LiveAgent":
         return replace(self, permissions=structs.replace(self.permissions, **changes))
@@ -149,15 +190,37 @@ class LiveAgent:
     def using(self, strategy: Strategy) -> "LiveAgent":
         return replace(self, strategy=self.strategy.updated(strategy))
 
+    def with_worker(self, worker: str | None) -> "LiveAgent":
+        """With this one worker and no other strategy. A model's spec means the built-in worker."""
+        if worker and workers.is_outside(worker):
+            return replace(self, strategy=Strategy(worker=(worker,)))
+        model = self.model
+        if worker and worker != model.settings.spec:
+            settings = models.chosen(worker, {}, model.settings)
+            same = models.same_server(settings, model.settings)
+            model = models.connect(settings, **(models.credentials_of(model) if same else {}))
+        return replace(self, model=model, strategy=Strategy())
+
+    def require_one_worker(self) -> None:
+        if self.strategy != Strategy(worker=self.strategy.worker[:1]):
+            raise SetupError(
+                "Several workers, --best-of and --draft-tests need a run of their own. "
+                "Use `untildone run` or `Agent.run`, or leave them out here."
+            )
+
     def require_prices(self, checks: Iterable[Check]) -> None:
         if not self.strategy.worker:
             require_price(self.model)
+        elif not workers.is_outside(self.strategy.worker[0]):
+            return self.with_worker(self.spec.worker).require_prices(checks)
         for check in checks:
             if isinstance(check, Judge):
                 require_price(check.model or self.judge or self.model)
 
     async def work(self, checks: Sequence[Check], run: Run, worker: Worker | None = None) -> Ending:
         """The program of this agent's runs."""
+        if self.spec.worker and not workers.is_outside(self.spec.worker):
+            return await self.with_worker(self.spec.worker).work(checks, run, worker)
         async with contextlib.AsyncExitStack() as stack:
             workspace = None
             if run.state.permissions.workspace:
@@ -165,43 +228,55 @@ class LiveAgent:
 
                 workspace = await stack.enter_async_context(open_workspace(run))
             context = ToolSetContext(run, workspace, self.model, self.spec.tools)
-            if worker is None and self.spec.worker:
-                from untildone.workers import open_worker
-
-                worker = await stack.enter_async_context(open_worker(self.spec, context))
+            spec = await self._instructed(run)
+            if worker is None and spec.worker:
+                worker = await stack.enter_async_context(
+                    workers.open_worker(spec, context, self.output)
+                )
             eager = worker is None and context.small_model
-            worker = worker or await self._tool_loop(context, stack)
+            worker = worker or await self._tool_loop(spec, context, stack)
             judge = self.judge or self.model
             ending = await work(run, worker, Checks(checks, judge, workspace, self.output, eager))
             return await workspace.conclude(run, ending) if workspace else ending
 
-    async def _tool_loop(self, context: ToolSetContext, stack: contextlib.AsyncExitStack) -> Worker:
-        opened: list[Tool] = []
+    async def _instructed(self, run: Run) -> AgentSpec:
+        """The spec, with the instructions for this run."""
+        if not callable(self.instructions):
+            return self.spec
+        text = await call_for_run(run, "instructions", self.instructions, RunContext(run.id, run))
+        if not isinstance(text, str):
+            raise SetupError(f"The instructions function returned {text!r:.60}. Return text.")
+        return structs.replace(self.spec, instructions=text)
+
+    async def _tool_loop(
+        self, spec: AgentSpec, context: ToolSetContext, stack: contextlib.AsyncExitStack
+    ) -> Worker:
+        sets: list[Sequence[Tool]] = []
         built_in: list[Tool] = []
         for each in self.tools:
             if isinstance(each, Tool):
-                opened.append(each)
+                sets.append((each,))
             else:
-                members = await stack.enter_async_context(each.open(context))
-                opened += members
-                built_in += members if each.spec.set else ()
-        # A child is also told its ancestors' names, which may be for other agents' tools.
-        state = context.run.state
-        require_known(
-            self.permissions.ask if state.started.lineage else state.permissions.ask, opened
-        )
-        foreign = frozenset(t.name for t in opened if t not in built_in and not t._delegate)
+                sets.append(await stack.enter_async_context(each.open(context)))
+                built_in += sets[-1] if each.spec.set else ()
+        toolbox, state = Toolbox(sets, self.before_step), context.run.state
+        # The run's names may be an ancestor's, or those of tools that were removed since.
+        is_new = not state.started.lineage and state.conversation.setup is None
+        asked = state.permissions.ask if is_new else self.permissions.ask
+        require_known(asked, list(toolbox.tools.values()))
         return ToolLoop(
             self.model,
-            await system_prompt(self.spec, self.output, context),
-            by_name(opened),
+            await system_prompt(spec, None, context),  # each model states the answer's schema
+            toolbox.for_step,
             self.output,
             context.workspace,
-            foreign,
+            frozenset(built_in),
             context.on_pause,
+            self.call_tool,
         )
 
     def _with_workspace(self, permissions: Permissions, checks: Sequence[Check]) -> Permissions:
+        permissions = permissions.tightened(hidden_by(checks))
         needed = (
             permissions.protect
             or permissions.isolate
@@ -222,6 +297,10 @@ def as_tools(sources: Iterable[ToolSource]) -> tuple[Tool | ToolSet, ...]:
     def convert(source: ToolSource) -> Tool | ToolSet:
         if isinstance(source, str | os.PathLike):
             return tools.load(os.fspath(source))
+        if isinstance(source, Mapping):
+            from untildone.tools.mcp import McpServers
+
+            return McpServers.from_config(source)
         if isinstance(source, Tool):
             return source
         if callable(source):
@@ -230,28 +309,26 @@ def as_tools(sources: Iterable[ToolSource]) -> tuple[Tool | ToolSet, ...]:
             return source
         raise SetupError(f"{source!r} is no tool. Give a function, a Tool or a tool set's name.")
 
-    alone = isinstance(sources, str) or not isinstance(sources, Iterable)
+    alone = isinstance(sources, str | Mapping) or not isinstance(sources, Iterable)
     converted = tuple(map(convert, [sources] if alone else sources))  # type: ignore[arg-type]
     by_name(each for each in converted if isinstance(each, Tool))
     return converted
-
-
-def by_name(all_tools: Iterable[Tool]) -> dict[str, Tool]:
-    named: dict[str, Tool] = {}
-    for each in all_tools:
-        if named.setdefault(each.name, each) is not each:
-            raise SetupError(f"Two tools are named {each.name}. Rename one, or leave one out.")
-        each.validate  # noqa: B018 - a broken schema is reported before any request
-    return named
 
 
 def file_hash(path: str | os.PathLike[str]) -> str:
     return hashlib.sha256(Path(path).read_bytes()).hexdigest()
 
 
+def _has_hash(path: str, expected: str) -> bool:
+    """A config is known by what it says. Older runs know it by its bytes, as any other file."""
+    with contextlib.suppress(OSError, SetupError):
+        return file_hash(path) == expected or read_config(path)[1] == expected
+    return False
+
+
 def require_unchanged(sources: Mapping[str, str]) -> None:
     for path, expected in sources.items():
-        if not os.path.isfile(path) or file_hash(path) != expected:
+        if not _has_hash(path, expected):
             raise SetupError(
                 f"{path} has changed or is gone since the run started, so it will not be loaded. "
                 "Put it back as it was, or start a new run."
@@ -275,5 +352,5 @@ def cannot_find(run: str, missing: Iterable[str]) -> SetupError:
     listed = ", ".join(missing)
     return SetupError(
         f"Run {run} needs what this process does not have: {listed}. "
-        "Go on from the program that started it, with an agent that has the same tools."
+        "Continue it from the program that started it, with an agent that has the same tools."
     )

@@ -54,5 +54,10 @@ class PreparedCheck(Check, Protocol):
         """Its findings, which the journal keeps, and what the worker should be told."""
 
 
+def hidden_by(checks: Sequence[Check]) -> Permissions:
+    """What these checks keep from the worker, to tighten a run's permissions with."""
+    return Permissions(private=tuple(path for check in checks for path in check.spec.private))
+
+
 def subclass_option(check: object, built_in: type) -> Json:
     return {} if type(check) is built_in else {SUBCLASS: type(check).__qualname__}

@@ -3,14 +3,16 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, cast
 
 from typing_extensions import TypeVar
 
+from untildone.core import threads
 from untildone.core.ending import Halt
+from untildone.core.errors import log_exception
 from untildone.core.messages import Json
 from untildone.core.run import Run
 from untildone.core.text import as_data
@@ -84,6 +86,16 @@ def calling(run: Run, key: str, *, repeatable: bool) -> Iterator[None]:
         caller.returned = True  # what a task that it left behind starts is a run of its own
     finally:
         _caller.reset(before)
+
+
+async def call_for_run(run: Run, key: str, function: Callable[[Any], Any], argument: object) -> Any:
+    """Call a user's function, sync or async, whose exception ends the run as failed."""
+    try:
+        with calling(run, key, repeatable=True):
+            return await threads.call(function, argument)
+    except Exception:
+        log_exception(f"{getattr(function, '__name__', function)} raised, in run {run.id}.")
+        raise
 
 
 @contextlib.contextmanager

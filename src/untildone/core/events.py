@@ -37,6 +37,7 @@ class CheckSpec(Value, frozen=True):
     name: str
     criterion: str | None = None  # what the worker is told, if anything
     options: Json = {}
+    private: tuple[str, ...] = ()  # paths that the worker must not read
 
     @property
     def runs_commands(self) -> bool:

@@ -47,21 +47,24 @@ class Job:
 
     def serving(self, deps: Any, metadata: Mapping[str, Any] | None) -> "Job":
         """With an application's objects and data."""
-        try:
-            stored = msgspec.json.encode(
-                msgspec.convert({} if metadata is None else metadata, Json)
-            )
-        except (TypeError, ValueError, RecursionError) as error:
-            raise SetupError(
-                f"metadata is stored, so it must be a dict of JSON values ({error}). "
-                "Give live objects as deps=."
-            ) from None
-        if len(stored) > MOST_METADATA_BYTES:
-            raise SetupError(f"metadata is over {MOST_METADATA_BYTES:,} bytes. Store only ids.")
         started = structs.replace(
-            self.started, metadata=msgspec.json.decode(stored), needs_deps=deps is not None
+            self.started, metadata=as_metadata(metadata), needs_deps=deps is not None
         )
         return Job(started, self.program, deps)
+
+
+def as_metadata(given: Mapping[str, Any] | None) -> Json:
+    """As the journal will give it back."""
+    try:
+        stored = msgspec.json.encode(msgspec.convert({} if given is None else given, Json))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise SetupError(
+            f"metadata is stored, so it must be a dict of JSON values ({error}). "
+            "Give live objects as deps=."
+        ) from None
+    if len(stored) > MOST_METADATA_BYTES:
+        raise SetupError(f"metadata is over {MOST_METADATA_BYTES:,} bytes. Store only ids.")
+    return msgspec.json.decode(stored, type=Json)
 
 
 def with_deps(program: Program, deps: Any) -> Program:

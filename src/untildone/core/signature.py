@@ -8,7 +8,14 @@ from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, ForwardRef, Union, get_args, get_origin, get_type_hints
 
 import docstring_parser
-from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic import (
+    ConfigDict,
+    Field,
+    PydanticUserError,
+    TypeAdapter,
+    ValidationError,
+    create_model,
+)
 from pydantic.json_schema import GenerateJsonSchema
 
 from untildone.core.errors import SetupError, ToolError
@@ -72,6 +79,25 @@ def read_signature(
 
     description = "\n\n".join(filter(None, (doc.short_description, doc.long_description)))
     return description, schema, validate
+
+
+def read_fields(kind: Any) -> tuple[Json, Callable[[Json], Json]]:
+    """The fields of a pydantic model, dataclass or TypedDict as parameters, with a validator."""
+    try:
+        adapter: TypeAdapter[Any] = TypeAdapter(kind)
+        schema = adapter.json_schema(schema_generator=UntitledSchema)
+    except PydanticUserError:
+        schema = {}
+    if "properties" not in schema:
+        raise SetupError(f"{kind!r} has no fields to be a tool's input. Use a pydantic model.")
+
+    def validate(arguments: Json) -> Json:
+        try:
+            return dict(adapter.dump_python(adapter.validate_python(arguments)))
+        except ValidationError as error:
+            raise _bad_arguments(faults_of(error), schema) from None
+
+    return schema, validate
 
 
 def _resolved(annotation: object, function: Callable[..., Any]) -> object:

@@ -35,6 +35,7 @@ class RunState:
         self.told = 0  # how many of the messages in its inbox it has read
         self.seq = 0
         self.usage = Usage()  # its own; the journal's summary adds the children's
+        self.usage_before_step = self.usage
         self.seconds = 0.0  # spent working, not waiting for a person
         self.latest_at = started.at
         self.outcome: ev.Outcome | None = None  # set while the run is not working
@@ -99,6 +100,8 @@ class RunState:
             self.seconds += max(0.0, event.at - self.latest_at)
         self.seq, self.latest_at, self.outcome = event.seq, event.at, None
         self.conversation.apply(event, self.in_flight)
+        if isinstance(event, ev.Replied):
+            self.usage_before_step = self.usage
         if isinstance(event, ev.CHARGED):
             self.usage += event.usage
         match event:

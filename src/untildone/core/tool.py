@@ -55,6 +55,10 @@ class Inventory:
 class Delegate(Protocol):
     """The agent or workflow that a tool runs as a child."""
 
+    @property
+    def _agents(self) -> Sequence[Any]:
+        """Each a `ChildAgent`."""
+
     def _inventory(self) -> Inventory: ...
 
 

@@ -49,7 +49,7 @@ async def evaluate(
         resume: The id of an unfinished eval of the same cases, to go on with.
     """
     job = eval_job(
-        agent._live,
+        agent._part().current(),
         cases,
         until=as_checks(until),
         single_turn=single_turn,
@@ -66,8 +66,8 @@ async def evaluate(
     else:
         handle = await runtime.resume(resume, lambda s: _as_job(s, job), budget=job.started.budget)
     await outcome_of(runtime, handle)
-    results = await read_results(runtime.journal, handle.run)
-    await write_outputs(runtime.journal, results, convert(job.started.recipe, EvalSpec).outputs)
+    results = await read_results(handle.journal, handle.run)
+    await write_outputs(handle.journal, results, convert(job.started.recipe, EvalSpec).outputs)
     return results
 
 

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from untildone.agents.live import LiveAgent
 from untildone.core.budget import Budget
-from untildone.core.checks import Check
+from untildone.core.checks import Check, hidden_by
 from untildone.core.errors import SetupError
 from untildone.core.run import Job
 from untildone.evals.case import Case
@@ -38,6 +38,7 @@ def eval_job(
     report: File | None = None,
     baseline: str | None = None,
 ) -> Job:
+    agent.require_one_worker()
     title, source = "", None
     if isinstance(cases, str | os.PathLike):
         source = Path(cases).expanduser().resolve()
@@ -71,11 +72,12 @@ def _in_one_turn(case: Case) -> Case:
 
 
 def graders_files(
-    agent: LiveAgent, checks: Iterable[Check], cases: Path | None, outputs: Iterable[str]
+    agent: LiveAgent, checks: Sequence[Check], cases: Path | None, outputs: Iterable[str]
 ) -> list[str]:
     """The paths that give expected answers away, which no trial's workspace may get a copy of."""
     permissions = agent.permissions
     sources = [cases, *(check.spec.options.get("file") for check in checks)]
+    sources += hidden_by([*agent.checks, *checks]).private
     named = filter(None, (*sources, *outputs, *permissions.private, data_folder()))
     paths = list(dict.fromkeys(Path(os.path.realpath(path)) for path in named))
     for allowed in (*permissions.readable, *permissions.writable):

@@ -1,5 +1,6 @@
 """An eval's results, as plain data."""
 
+from statistics import fmean
 from typing import Literal, TypeAlias
 
 import msgspec
@@ -53,6 +54,11 @@ class Trial(Struct, frozen=True):
             outcome.usage,
             outcome.seconds,
         )
+
+    @property
+    def scores(self) -> dict[str, float]:
+        found = ((check.details or {}).get("scores", {}) for check in self.checks)
+        return {name: score for scores in found for name, score in scores.items()}
 
     @property
     def why(self) -> str:
@@ -109,6 +115,7 @@ class Summary(Struct, frozen=True, tag="summary", tag_field="type"):
     pass_hat_k: float
     usage: Usage
     seconds: float
+    scores: dict[str, float] = {}
 
 
 class Results(Struct, frozen=True):
@@ -158,6 +165,13 @@ class Results(Struct, frozen=True):
         """At 95%, over cases: more trials of the same cases say nothing of other tasks."""
         return wilson(sum(case.passes for case in self.cases) / self.repeats, len(self.cases))
 
+    @property
+    def scores(self) -> dict[str, float]:
+        """The mean of each `Score`, over the trials that got one."""
+        trials = [trial.scores for case in self.cases for trial in case.trials]
+        names = dict.fromkeys(name for scores in trials for name in scores)
+        return {name: fmean(each[name] for each in trials if name in each) for name in names}
+
     def pass_at(self, k: int) -> float:
         """pass@k: the chance that at least one of k trials of a case passes."""
         return 1 - self._chance_of_all([self.repeats - case.passes for case in self.cases], k)
@@ -185,6 +199,7 @@ class Results(Struct, frozen=True):
             round(self.pass_hat(self.repeats), 12),
             self.usage,
             self.seconds,
+            self.scores,
         )
 
     @property
@@ -195,6 +210,7 @@ class Results(Struct, frozen=True):
         line += f" (95% interval {low:.0%} to {high:.0%})."
         if (k := self.repeats) > 1:
             line += f" pass@{k} {summary.pass_at_k:.0%}, pass^{k} {summary.pass_hat_k:.0%}."
+        line += "".join(f" Mean {name} {mean:.3g}." for name, mean in summary.scores.items())
         if left := summary.trials - summary.trials_done + summary.errors:
             line += f" Not graded, and so not passed: {left}."
         return line

@@ -10,7 +10,7 @@ from msgspec import convert, structs, to_builtins
 
 from untildone.agents.live import LiveAgent
 from untildone.core.budget import Budget
-from untildone.core.checks import Check
+from untildone.core.checks import Check, hidden_by
 from untildone.core.ending import Ending, Halt
 from untildone.core.events import CheckResult, Noted
 from untildone.core.permissions import Permissions
@@ -50,7 +50,7 @@ class Subject:
     def job(self, case: Case, permissions: Permissions, folder: Path) -> Job:
         mocked = {mock.name for mock in case.mocks}
         permissions = structs.replace(
-            permissions,
+            permissions.tightened(hidden_by((*case.until, *self.until))),
             workspace=str(folder.parent),  # the folder is made where and when the trial starts
             protect=(*permissions.protect, *case.protect),
             ask=tuple(name for name in permissions.ask if name not in mocked),

@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from msgspec import structs
 
@@ -18,6 +19,7 @@ from untildone.core.errors import (
     FatalToolError,
     JournalError,
     NotFound,
+    SetupError,
     StaleOwner,
     ToolError,
     log_exception,
@@ -76,6 +78,20 @@ async def call_tool(
         notice = EDITED.format(arguments=as_json(edited))
         finished = structs.replace(finished, result=f"{notice}\n{finished.result}")
     await run.record(finished)
+
+
+def checked_edit(tools: Iterable[Tool], pending: ev.Pending, changes: Mapping[str, Any]) -> Json:
+    """A person's changes to a call as JSON. A slip is refused before it uses the approval up."""
+    from pydantic_core import to_jsonable_python
+
+    try:
+        edit: Json = to_jsonable_python(dict(changes))
+        for tool in tools:
+            if tool.name == pending.tool and "/" not in pending.id:  # else it is a child's
+                tool.validate(unquoted(pending.arguments | edit, tool.parameters))
+    except (ToolError, TypeError, ValueError) as error:
+        raise SetupError(f"These arguments do not fit {pending.tool}: {error}") from None
+    return edit
 
 
 def _edited(run: Run, call: ToolCall) -> Json | None:

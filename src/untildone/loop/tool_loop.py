@@ -4,8 +4,8 @@ import itertools
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
 
 from msgspec import structs
 
@@ -31,24 +31,36 @@ EMPTY_REPLY = "Your reply was empty. Call a tool, or give your answer."
 _PLAIN_ID = re.compile(r"\w[\w.:-]{0,63}", re.ASCII)
 
 
+CallTool: TypeAlias = Callable[[Run, Mapping[str, Tool], ToolCall, int], Awaitable[None]]
+
+
+async def _no_tools(run: Run) -> Mapping[str, Tool]:
+    return {}
+
+
 @dataclass
 class ToolLoop:
     """The built-in worker."""
 
     model: Model
     system: str
-    tools: Mapping[str, Tool] = field(default_factory=dict)
+    tools_for: Callable[[Run], Awaitable[Mapping[str, Tool]]] = _no_tools  # the next request
     output: "OutputType | None" = None
     workspace: Workspace | None = None
-    foreign_tools: frozenset[str] = frozenset()  # those that do not record their own changes
+    built_in: frozenset[Tool] = frozenset()  # the tools that record their own changes
     on_pause: Sequence[Callable[[], Awaitable[None]]] = ()
-    _configured: bool = False
+    call_tool: CallTool = call_tool
+    _tools: Mapping[str, Tool] | None = None
 
     async def step(self, run: Run) -> None:
-        if not self._configured:
-            await self._configure(run)
-        if calls := list(run.state.conversation.open_calls.values()):
-            await self._call_tools(run, calls)
+        calls = list(run.state.conversation.open_calls.values())
+        if self._tools is None or not calls:
+            tools = await self.tools_for(run)
+            if tools is not self._tools:
+                await self._configure(run, tools)
+            self._tools = tools
+        if calls:
+            await self._call_tools(run, self._tools, calls)
         else:
             await self._ask_model(run)
 
@@ -56,15 +68,14 @@ class ToolLoop:
         for stop in self.on_pause:
             await stop()
 
-    async def _configure(self, run: Run) -> None:
+    async def _configure(self, run: Run, tools: Mapping[str, Tool]) -> None:
         """Journal what requests are made of, so that each can be rebuilt from the events alone."""
-        tools = tuple(tool.spec for tool in self.tools.values())
+        specs = tuple(tool.spec for tool in tools.values())
         schema = self.output.schema if self.output else None
-        setup = ev.Configured(self.model.settings, self.system, tools, schema)
+        setup = ev.Configured(self.model.settings, self.system, specs, schema)
         current = run.state.conversation.setup
         if current is None or structs.replace(current, run="", seq=0, at=0.0) != setup:
             await run.record(setup)
-        self._configured = True
 
     async def _ask_model(self, run: Run) -> None:
         talk = run.state.conversation
@@ -90,22 +101,26 @@ class ToolLoop:
             return EMPTY_REPLY
         return self.output.problem(reply.message.text) if self.output else None
 
-    async def _call_tools(self, run: Run, calls: Sequence[ToolCall]) -> None:
+    async def _call_tools(
+        self, run: Run, tools: Mapping[str, Tool], calls: Sequence[ToolCall]
+    ) -> None:
         """Run the next call, and with it those that follow if they are all safe to overlap."""
 
         def may_overlap(call: ToolCall) -> bool:
-            tool = self.tools.get(call.name)
+            tool = tools.get(call.name)
             return tool is not None and tool.safe_to_repeat and not tool.exclusive
 
         # One character a token leaves most of a small context for everything else.
         longest = min(LONGEST_RESULT, self.model.context or LONGEST_RESULT)
         batch = list(itertools.takewhile(may_overlap, calls[:CONCURRENT_CALLS])) or calls[:1]
-        watched = self.workspace if any(c.name in self.foreign_tools for c in batch) else None
+        called = filter(None, (tools.get(call.name) for call in batch))
+        foreign = any(tool not in self.built_in and not tool._delegate for tool in called)
+        watched = self.workspace if foreign else None
         async with watched.recording(required=False) if watched else nullcontext():
             if len(batch) == 1:
-                return await call_tool(run, self.tools, batch[0], longest)
+                return await self.call_tool(run, tools, batch[0], longest)
             try:
-                await together(call_tool(run, self.tools, call, longest) for call in batch)
+                await together(self.call_tool(run, tools, call, longest) for call in batch)
             except Halt:
                 if run.state.conversation.fatal is None:  # else there is nothing to wait for
                     raise

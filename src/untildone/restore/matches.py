@@ -10,7 +10,7 @@ import msgspec
 from msgspec import structs
 
 from untildone import models
-from untildone.agents.live import LiveAgent
+from untildone.agents.live import LiveAgent, file_hash
 from untildone.checks import Judge, functions_of, restore_checks
 from untildone.core.checks import SUBCLASS, Check
 from untildone.core.errors import SetupError
@@ -74,7 +74,8 @@ def require_same_code(agents: Sequence[tuple[LiveAgent, Sequence[Check]]]) -> No
     def code(agent: LiveAgent, checks: Sequence[Check]) -> list[object]:
         custom_model = not type(agent.model).__module__.startswith("untildone.models")
         functions = (t._delegate or t.function for t in agent.tools if isinstance(t, Tool))
-        return [agent.model if custom_model else None, *functions, *functions_of(checks)]
+        hooks = (each for each in (agent.instructions, agent.before_step) if callable(each))
+        return [agent.model if custom_model else None, *hooks, *functions, *functions_of(checks)]
 
     if any(code(*each) != code(*agents[0]) for each in agents):
         raise NotAllowed("tools", _AMBIGUOUS)
@@ -107,15 +108,17 @@ def own_model(wanted: ModelSettings, offered: Sequence[Model]) -> Model:
             return model
         fixed = [name for name in differing if name in own or name in _FIXED]
         if not fixed:
-            return _connected(msgspec.json.encode(own | theirs, order="sorted"))
+            parts = own | theirs, models.credentials_of(model)
+            return _connected(*(msgspec.json.encode(part, order="sorted") for part in parts))
         flag = fixed[0].replace("_", "-")
         fault = f"It serves {wanted.spec} with another --{flag}. Give the run and it the same."
     raise NotAllowed("model", fault)
 
 
 @functools.lru_cache(maxsize=32)
-def _connected(settings: bytes) -> Model:
-    return models.connect(msgspec.json.decode(settings, type=ModelSettings))
+def _connected(settings: bytes, credentials: bytes) -> Model:
+    given = msgspec.json.decode(credentials)
+    return models.connect(msgspec.json.decode(settings, type=ModelSettings), **given)
 
 
 def function_tools(agent: LiveAgent) -> list[Tool]:
@@ -136,7 +139,13 @@ def own_tools(wanted: Sequence[ToolSetSpec], agent: LiveAgent) -> tuple[Tool | T
         if tool := functions.get(spec.function or ""):
             return tool
         for each in (*sets, NamedSet("ask_user")):
-            if content(each.spec) == content(spec):
+            # Older runs know a config by its bytes.
+            file = each.spec.file or ""
+            hashes = [
+                each.spec.hash,
+                *([file_hash(file)] if each.spec.mcp and os.path.isfile(file) else []),
+            ]
+            if any(content(structs.replace(each.spec, hash=h)) == content(spec) for h in hashes):
                 return each
         if spec.function:
             lacking = f"the tool {spec.name}. Start one with --agent FILE.py"
@@ -164,6 +173,11 @@ def own_checks(
         for place, check in enumerate(unused):
             if _identity(check.spec) == _identity(spec):
                 return unused.pop(place)
+        if spec.private or "drafted" in spec.options:  # a run must not choose what we read
+            raise NotAllowed(
+                "checks",
+                f"It does not have the check {spec.name!r}. Start one with the same flags.",
+            )
         if spec.kind == "judge" and SUBCLASS not in spec.options:
             named = spec.options.get("model")
             return Judge(

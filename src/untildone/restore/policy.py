@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from untildone.agents.live import LiveAgent
+from untildone.agents.live import LiveAgent, cannot_find
 from untildone.checks import restore_checks
 from untildone.core.budget import DEFAULT_BUDGET, Budget
 from untildone.core.checks import Check
@@ -55,6 +55,7 @@ class Policy:
     # What the user changes from here on.
     model: Callable[[ModelSettings], ModelSettings] | None = None
     until: Sequence[Check] | None = None
+    turn_until: Sequence[Check] | None = None
     allowed: Permissions = field(default_factory=Permissions)
 
     def grant(
@@ -76,6 +77,8 @@ class Policy:
             )
         if self.offers:
             agent = self.offers[0].agent
+            if missing := [name for name in spec.functions if not getattr(agent, name)]:
+                raise cannot_find(state.run, (f"{name} function" for name in missing))
         else:
             model = self.model(spec.model) if self.model else spec.model
             agent = LiveAgent.load(state.run, structs.replace(spec, model=model))
@@ -147,9 +150,15 @@ class Policy:
         elif not spec.served and matches.addresses(spec) != matches.addresses(own.spec):
             # Only a run from the page is moved to this server's model unasked.
             raise NotAllowed("model", "It serves another model.")
+        if spec.functions != own.spec.functions:
+            differing = min({*spec.functions} ^ {*own.spec.functions})
+            raise NotAllowed(
+                f"{differing} function",
+                f"It has no agent with this run's {differing}. Start one with --agent FILE.py.",
+            )
         agent = replace(
             own,
-            instructions=spec.instructions,
+            instructions=own.instructions if callable(own.instructions) else spec.instructions,
             project_instructions=spec.project_instructions,
             strategy=Strategy(worker=(spec.worker,) if spec.worker else ()),
             tools=matches.own_tools(spec.tools, own),
@@ -171,7 +180,7 @@ class Policy:
                 "output type", f"It has no agent whose output is {spec.output}. {advice}"
             )
         has_code = agent.output or any(isinstance(each, Tool) for each in agent.tools)
-        if offer.named_by_instructions and has_code and spec.instructions != own.instructions:
+        if offer.named_by_instructions and has_code and spec.instructions != own.spec.instructions:
             raise NotAllowed(
                 "tools", "Its agent with these tools has other instructions. Restart it."
             )

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import secrets
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeAlias
 
@@ -158,7 +158,7 @@ class Runtime:
         reason: str = "",
         always: bool = False,
         budget: Budget | None = None,
-        arguments: Json | None = None,
+        arguments: Mapping[str, Any] | None = None,
         deps: Any = None,
     ) -> Handle:
         def decided(state: RunState) -> ev.Event:
@@ -167,7 +167,7 @@ class Runtime:
                 return ev.Decided(pending.id, allow, pending.tool, reason, always)
             if not pending.tool:
                 raise SetupError(f"{pending.id} is a {pending.reason}, which has no arguments.")
-            edited = pending.arguments | arguments
+            edited = {**pending.arguments, **arguments}
             return ev.Decided(pending.id, allow, pending.tool, reason, always, edited)
 
         return await self._continue(run, restore, decided, _Given(budget, deps=deps))
@@ -289,6 +289,8 @@ class Runtime:
         amendment: Callable[[RunState], ev.Event | None],
         given: _Given,
     ) -> Handle:
+        if given.deps is not None:  # a run with deps is some customer's
+            await self.exactly(run)
         run, caller = await self._root(run, or_detached=True), current_caller()
         self._require_local(given.deps)
         with contextlib.ExitStack() as lock:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import Any, TypeVar
@@ -37,7 +37,7 @@ async def events_of(
     typed: Callable[[Outcome], Outcome],
     *,
     children: bool = False,
-) -> AsyncIterator[Event]:
+) -> AsyncGenerator[Event, None]:
     """The events of the run that `begin` sets going. Its own outcome is the only one, and last."""
     handle = await begin()
     events = handle.events(children=children)

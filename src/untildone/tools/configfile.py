@@ -17,7 +17,7 @@ _TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])")
 
 
 def read_config(name: str | os.PathLike[str]) -> tuple[Path, str, Json]:
-    """The file's full path, the hash of exactly the bytes that were read, and what they say."""
+    """The file's full path, the hash of what it says, and that as data."""
     path = Path(name).expanduser().resolve()
     kind = "JSON" if path.suffix.lower() == ".json" else "TOML"
     try:
@@ -38,7 +38,12 @@ def read_config(name: str | os.PathLike[str]) -> tuple[Path, str, Json]:
         raise SetupError(f"{name} is not valid {kind}: {error}.") from None
     if not isinstance(config, dict):
         raise SetupError(f"{name} must hold one JSON object.")
-    return path, hashlib.sha256(source).hexdigest(), config
+    return path, config_hash(config), config
+
+
+def config_hash(config: Json) -> str:
+    """Of what it says, so white space, comments and the order of keys do not count."""
+    return hashlib.sha256(json.dumps(config, sort_keys=True, default=str).encode()).hexdigest()
 
 
 def _strict_json(text: str) -> str:

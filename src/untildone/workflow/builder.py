@@ -84,10 +84,14 @@ class Builder(Generic[State]):
         task: str | Callable[[State], str],
         into: str,
         until: Until = (),
+        remember: bool = False,
     ) -> None:
-        """Add an agent, whose answer goes `into` a field. `task` can name fields: "{mail}"."""
+        """Add an agent, whose answer goes `into` a field. `task` can name fields: "{mail}".
+
+        With `remember`, each visit in a cycle continues the conversation of the one before.
+        """
         self._require_fields_of(task, name)
-        self._add(AgentNode(name, (into,), agent._live, task, as_checks(until)))
+        self._add(AgentNode(name, (into,), agent._part(), task, as_checks(until), remember))
 
     def question(self, name: str, question: str | Callable[[State], str], *, into: str) -> None:
         """Add a node that waits for a person's reply, and asks again if it does not fit."""

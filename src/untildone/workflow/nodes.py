@@ -2,9 +2,10 @@
 
 import itertools
 import json
+import re
 import sys
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from msgspec import structs
@@ -16,8 +17,10 @@ from untildone.core.conversation import OUTCOME_UNKNOWN
 from untildone.core.ending import Ending, Halt
 from untildone.core.errors import SetupError
 from untildone.core.events import Noted
+from untildone.core.history import write_history
 from untildone.core.messages import Json, ToolCall
 from untildone.core.run import Run
+from untildone.core.state import RunState
 from untildone.core.text import as_json
 from untildone.core.tool import Tool, ToolContext
 from untildone.loop.calls import call_tool
@@ -120,6 +123,7 @@ class AgentNode:
     agent: LiveAgent
     task: Wording
     checks: Sequence[Check]
+    remember: bool = False
 
     async def visit(self, visit: Visit) -> Json:
         return dict(await visit.run.once("update", visit.key, lambda: self._work(visit)))
@@ -130,11 +134,14 @@ class AgentNode:
         task = visit.worded(self.task)
         within = run.state.permissions if run.state.started.lineage else None
         own = self.agent.permissions.tightened(run.state.permissions)
-        agent = self.agent.permitting(frozen=own.frozen, private=own.private)
+        agent = self.agent.current().permitting(frozen=own.frozen, private=own.private)
+        history = await self._history(visit)
         for key in visit.tries():
             if given_up.get(key, run.state.seq) < run.state.last_outcome:
                 continue
-            outcome = await run.child(key, agent.job(task, self.checks, within=within))
+            job = agent.job(task, self.checks, within=within)
+            job = replace(job, started=structs.replace(job.started, history=history))
+            outcome = await run.child(key, job)
             if outcome.reason not in ("stuck", "blocked"):
                 break
             question = f"Node {self.name} (run {outcome.run}) is {outcome.reason}."
@@ -156,6 +163,16 @@ class AgentNode:
             if key not in given_up:
                 await run.record(Noted("given_up", key, run.state.seq))
             raise SetupError(f"{error} Resume to try it afresh.") from None
+
+    async def _history(self, visit: Visit) -> tuple[Json, ...]:
+        """The conversation of this node's latest visit that gave an update."""
+        state = visit.run.state
+        mine = re.compile(rf"({re.escape(self.name)}-\d+)(-try\d+)?")
+        for key, child in reversed(state.children.items()) if self.remember else ():
+            if (match := mine.fullmatch(key)) and match[1] in state.notes.get("update", {}):
+                earlier = RunState(await visit.run.journal.read(child))
+                return tuple(write_history(earlier.conversation.history))
+        return ()
 
 
 @dataclass(frozen=True)

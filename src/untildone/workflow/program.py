@@ -5,7 +5,7 @@ import math
 from functools import partial
 from typing import Any, TypeAlias
 
-from untildone.core import threads
+from untildone.core.context import call_for_run
 from untildone.core.ending import Ending, together
 from untildone.core.errors import SetupError
 from untildone.core.events import Noted
@@ -60,13 +60,13 @@ async def _next(plan: Plan, run: Run, node: str, key: str, state: Any) -> list[s
     targets = plan.successors(node)
     if node in plan.branches:
         # Journalled, since a condition may look at the clock or roll dice.
-        targets += await run.once("branch", key, partial(_choose, plan, node, state))
+        targets += await run.once("branch", key, partial(_choose, plan, run, node, key, state))
     return [target for target in targets if target != END]
 
 
-async def _choose(plan: Plan, node: str, state: Any) -> list[str]:
+async def _choose(plan: Plan, run: Run, node: str, key: str, state: Any) -> list[str]:
     branch = plan.branches[node]
-    chosen = await threads.call(branch.choose, state.model_copy(deep=True))
+    chosen = await call_for_run(run, f"branch-{key}", branch.choose, state.model_copy(deep=True))
     choices = chosen if isinstance(chosen, list) else [chosen]
     for choice in choices:
         if choice not in branch.targets:

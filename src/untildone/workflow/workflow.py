@@ -53,35 +53,68 @@ class Workflow(Builder[State]):
         )
 
     async def run(
-        self, state: State | Mapping[str, Any], *, budget: Budget | None = None
+        self,
+        state: State | Mapping[str, Any],
+        *,
+        budget: Budget | None = None,
+        deps: object = None,
+        metadata: Mapping[str, Any] | None = None,
     ) -> Outcome[State]:
-        return await self._outcome(await self._runtime.start(self._job(state, budget)))
+        """Its nodes and agents all get `deps` and `metadata`, as an agent's tools do."""
+        job = self._job(state, budget).serving(deps, metadata)
+        return await self._outcome(await self._runtime.start(job))
 
     def run_sync(
-        self, state: State | Mapping[str, Any], *, budget: Budget | None = None
+        self,
+        state: State | Mapping[str, Any],
+        *,
+        budget: Budget | None = None,
+        deps: object = None,
+        metadata: Mapping[str, Any] | None = None,
     ) -> Outcome[State]:
-        return run_blocking(self.run(state, budget=budget))
+        return run_blocking(self.run(state, budget=budget, deps=deps, metadata=metadata))
 
     def stream(
-        self, state: State | Mapping[str, Any], *, budget: Budget | None = None
+        self,
+        state: State | Mapping[str, Any],
+        *,
+        budget: Budget | None = None,
+        deps: object = None,
+        metadata: Mapping[str, Any] | None = None,
     ) -> AsyncIterator[Event]:
         """Like `run`, with every event on the way, its agents' too. The last is its outcome."""
-        begin = partial(self._runtime.start, self._job(state, budget))
+        begin = partial(self._runtime.start, self._job(state, budget).serving(deps, metadata))
         return events_of(self._runtime, begin, self._typed, children=True)
 
     async def resume(
-        self, run: str, message: str | None = None, *, budget: Budget | None = None
+        self,
+        run: str,
+        message: str | None = None,
+        *,
+        budget: Budget | None = None,
+        deps: object = None,
     ) -> Outcome[State]:
-        """Go on with a run. `message` is the reply to its question."""
-        handle = await self._runtime.resume(run, self._restore, message, budget=budget)
-        return await self._outcome(handle)
+        """Continue a run. `message` is the reply to its question."""
+        runtime = self._runtime.holding(run)
+        return await self._outcome(
+            await runtime.resume(run, self._restore, message, budget=budget, deps=deps)
+        )
 
-    async def approve(self, run: str, call: str | None = None) -> Outcome[State]:
-        return await self._outcome(await self._runtime.decide(run, self._restore, call, allow=True))
+    async def approve(
+        self, run: str, call: str | None = None, *, deps: object = None
+    ) -> Outcome[State]:
+        runtime = self._runtime.holding(run)
+        return await self._outcome(
+            await runtime.decide(run, self._restore, call, allow=True, deps=deps)
+        )
 
-    async def deny(self, run: str, call: str | None = None, reason: str = "") -> Outcome[State]:
-        handle = await self._runtime.decide(run, self._restore, call, allow=False, reason=reason)
-        return await self._outcome(handle)
+    async def deny(
+        self, run: str, call: str | None = None, reason: str = "", *, deps: object = None
+    ) -> Outcome[State]:
+        runtime = self._runtime.holding(run)
+        return await self._outcome(
+            await runtime.decide(run, self._restore, call, allow=False, reason=reason, deps=deps)
+        )
 
     async def cancel(self, run: str) -> Outcome[State]:
         return self._typed(await self._runtime.cancel(run))
@@ -153,7 +186,7 @@ class Workflow(Builder[State]):
         budget = Budget(steps=DEFAULT_BUDGET.steps).updated(budget)
         if budget.usd is not None:
             for child in self._agents:
-                require_price(child.agent.model)
+                require_price(child.agent.current().model)
         spec = WorkflowSpec(self.name, plan.graph, self._fields.dump(first), self._sources)
         task = f"{self.name}: {first.model_dump_json(exclude_defaults=True)[:500]}"
         own = Permissions(frozen=self._inventory().files, private=journal_files(self._journal))

@@ -12,7 +12,7 @@ from untildone.agents.live import LiveAgent
 from untildone.core.budget import Budget
 from untildone.core.checks import Check
 from untildone.core.ending import Ending
-from untildone.core.errors import UntildoneError
+from untildone.core.errors import SetupError, UntildoneError
 from untildone.core.events import Outcome, RunStarted
 from untildone.core.messages import Json
 from untildone.core.protocols import Model
@@ -20,6 +20,7 @@ from untildone.core.run import Job, Run
 from untildone.core.text import as_data
 from untildone.evals.case import CaseSpec
 from untildone.spec import AgentSpec
+from untildone.spec.settings import Strategy
 
 Make: TypeAlias = Literal["auto", "code", "spec"]
 Program: TypeAlias = Callable[["WorldContext", Run], Awaitable[Ending]]
@@ -110,6 +111,13 @@ class WorldContext:
             return model
         temperature = usual if told is None else told
         return models.connect(structs.replace(model.settings, temperature=temperature))
+
+
+def require_built_in_worker(agent: LiveAgent) -> None:
+    if agent.strategy != Strategy():
+        raise SetupError(
+            "A world's agents do their own work. Leave --worker, --best-of and --draft-tests out."
+        )
 
 
 def final(outcome: Outcome) -> Outcome:

@@ -21,7 +21,7 @@ from untildone.evals.cases import read_cases
 from untildone.runtime import Handle, Runtime
 from untildone.runtime.runtime import require_text
 from untildone.world import folder, program
-from untildone.world.context import Make, RootSpec, Rules, WorldContext
+from untildone.world.context import Make, RootSpec, Rules, WorldContext, require_built_in_worker
 from untildone.world.dry_run import dry_run
 from untildone.world.sandboxed import LONGEST_TEXT, Fault
 from untildone.world.selection import Exam
@@ -58,6 +58,7 @@ class Plan:
 
     def job(self, agent: LiveAgent, budget: Budget | None) -> Job:
         require_text(self.brief, "brief")
+        require_built_in_worker(agent)
         if len(self.brief) > LONGEST_TEXT:
             raise SetupError(f"The brief has over {LONGEST_TEXT:,} characters. Shorten it.")
         rules, cases = self._rules(), self._cases()

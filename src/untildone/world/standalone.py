@@ -1,7 +1,8 @@
 """A created agent outside its world: alone, still in the sandbox, and held to checks."""
 
+import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,10 +14,11 @@ from untildone.core.budget import Budget, Usage
 from untildone.core.checks import Check
 from untildone.core.conversation import Conversation
 from untildone.core.ending import Ending, Halt
+from untildone.core.errors import SetupError
 from untildone.core.events import Replied
 from untildone.core.messages import AssistantMessage, UserMessage
 from untildone.core.run import Job, Run
-from untildone.world.context import Rules, WorldContext, WorldSpec
+from untildone.world.context import Rules, WorldContext, WorldSpec, require_built_in_worker
 from untildone.world.messages import Envelope, deliver
 from untildone.world.source import read_source
 
@@ -30,6 +32,7 @@ class StandaloneSpec(WorldSpec, frozen=True):
 def created_agent_job(
     path: str, task: str, agent: LiveAgent, checks: Sequence[Check], budget: Budget | None
 ) -> Job:
+    require_built_in_worker(agent)
     file = Path(path)
     world = WorldContext(agent, Rules(read_source(file), secrets.randbelow(10**6)), checks)
     started = agent.job(task, checks, budget).started
@@ -42,6 +45,21 @@ def created_agent_job(
         ),
     )
     return Job(started, partial(serve, world))
+
+
+def jobs_of(path: str | os.PathLike[str]) -> Callable[..., Job]:
+    """For `Agent.from_file`: what makes the runs of the agent in this file."""
+    file = Path(path).expanduser().resolve()
+    read_source(file)  # a wrong file is refused now
+
+    def job(
+        agent: LiveAgent, task: str, checks: Sequence[Check], budget: Budget | None, parts: object
+    ) -> Job:
+        if parts:
+            raise SetupError("A created agent reads only text. Leave the attachments out.")
+        return created_agent_job(str(file), task, agent, checks, budget)
+
+    return job
 
 
 async def serve(world: WorldContext, run: Run) -> Ending:

@@ -1,7 +1,9 @@
 """A world, from Python."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from msgspec import structs
@@ -10,7 +12,7 @@ from untildone.agent import Agent
 from untildone.agents.live import ToolSource
 from untildone.checks import Until, as_checks
 from untildone.core.budget import Budget
-from untildone.core.events import Outcome
+from untildone.core.events import Event, Outcome
 from untildone.core.protocols import Model
 from untildone.core.state import RunState
 from untildone.evals.case import Case
@@ -18,7 +20,7 @@ from untildone.restore import Policy, restore
 from untildone.restore.matches import Offer
 from untildone.runtime import Handle
 from untildone.runtime.runtime import Restored
-from untildone.runtime.waits import outcome_of, run_blocking
+from untildone.runtime.waits import events_of, outcome_of, run_blocking
 from untildone.world import jobs, view
 from untildone.world.context import Make
 from untildone.world.jobs import File, Plan
@@ -98,11 +100,24 @@ class World:
         budget: Budget | None = None,
     ) -> Outcome[Results]:
         """Make `agents` in each generation. With `out`, write the files and the report there."""
-        plan = replace(
-            self._plan, brief=brief, agents=agents, generations=generations, seed=seed, out=out
-        )
-        job = plan.job(self._agent._live, budget)
-        return await self._outcome(await jobs.start(self._agent._runtime, job))
+        return await self._outcome(await self._start(brief, agents, generations, seed, out, budget))
+
+    async def stream(
+        self,
+        brief: str,
+        *,
+        agents: int = 20,
+        generations: int = 1,
+        seed: int | None = None,
+        out: File | None = None,
+        budget: Budget | None = None,
+    ) -> AsyncIterator[Event]:
+        """Like `run`, with every event on the way, its agents' too. The last is its outcome."""
+        begin = partial(self._start, brief, agents, generations, seed, out, budget)
+        events = events_of(self._agent._runtime, begin, lambda outcome: outcome, children=True)
+        async with contextlib.aclosing(events):
+            async for event in events:
+                yield await self._with_results(event) if isinstance(event, Outcome) else event
 
     def run_sync(
         self,
@@ -139,15 +154,36 @@ class World:
         )
         return await self._outcome(handle)
 
+    async def cancel(self, run: str) -> Outcome[Results]:
+        """Interrupt a world, in whichever process it advances. It can be resumed."""
+        runtime = self._agent._runtime
+        view.require_world(await runtime.state(await runtime.exactly(run)))
+        return await self._with_results(await runtime.cancel(run))
+
+    async def _start(
+        self,
+        brief: str,
+        agents: int,
+        generations: int,
+        seed: int | None,
+        out: File | None,
+        budget: Budget | None,
+    ) -> Handle:
+        plan = replace(
+            self._plan, brief=brief, agents=agents, generations=generations, seed=seed, out=out
+        )
+        return await jobs.start(self._agent._runtime, plan.job(self._agent._live, budget))
+
     def _restore(self, state: RunState) -> Restored:
         view.require_world(state)
         known = (*self._plan.until, *(check for case in self._cases for check in case.until))
         return restore(state, Policy([Offer(self._agent._live)], checks=known))
 
     async def _outcome(self, handle: Handle) -> Outcome[Results]:
-        runtime = self._agent._runtime
-        outcome = await outcome_of(runtime, handle)
-        results = await view.read_results(runtime.journal, handle.run)
+        return await self._with_results(await outcome_of(self._agent._runtime, handle))
+
+    async def _with_results(self, outcome: Outcome) -> Outcome[Results]:
+        results = await view.read_results(self._agent._runtime.journal, outcome.run)
         if results.out:
             view.write_files(Path(results.out), results)
         return structs.replace(outcome, output=results)
