@@ -17,11 +17,11 @@ def work(root, *steps, **options):
     return asyncio.run(run())
 
 
-def test_diff_shows_the_changes_as_text_only(tmp_path, capsys):
+def test_diff_gives_a_pipe_the_exact_bytes(tmp_path, capsys):
     run = work(lay_out(tmp_path, {"a": "1\r\n"}), write("a", "2\n"), write("b", "\x1b[2J\n"))
     diff(run[:8])
     shown = capsys.readouterr().out
-    assert "-1\r\n+2\r\n" in shown and "+\ufffd[2J\n" in shown
+    assert "-1\r\n+2\r\n" in shown and "+\x1b[2J\n" in shown
     diff(run, names=True)
     assert capsys.readouterr().out == "changed a\nadded   b\n"
 

@@ -129,8 +129,9 @@ async def test_user_may_mend_a_test_while_the_run_rests(root):
     assert outcome.status == "passed" and "while the run was at rest" in outcome.notes[0]
 
 
-async def test_users_edit_during_the_run_is_set_aside_and_not_lost(root, home):
-    await Worked(root, lambda: (root / "tests/test_a.sh").write_text("mine"), protect=["tests"])
+async def test_users_edit_that_a_command_could_have_made_is_set_aside(root, home, sandbox):
+    mine = lambda: (root / "tests/test_a.sh").write_text("mine")  # noqa: E731
+    await Worked(root, shell("true"), mine, protect=["tests"])  # it has another hard link
     (copy,) = home.glob("snapshots/*/set-aside/*/tests/test_a.sh")
     assert copy.read_text() == "mine" and "grep" in (root / "tests/test_a.sh").read_text()
 

@@ -123,8 +123,7 @@ async def test_ignored_file_is_saved_before_a_file_tool_overwrites_it(root):
     lay_out(root, {".gitignore": "*.log\nout/\n!keep.log", "out/x": "old", "keep.log": "old"})
     before = contents(root)
     worked = await Worked(root, write("out/x", "new"), shell("echo 2 | tee out/x keep.log y.log"))
-    assert workspace.undo(await worked.state()) == ["keep.log", "out/x"]
-    (root / "y.log").unlink()
+    assert workspace.undo(await worked.state()) == ["keep.log", "out/x", "y.log"]
     assert contents(root) == before
 
 
@@ -204,8 +203,8 @@ async def test_forgetting_a_run_frees_what_only_it_needs(root, home):
     assert objects() == 2 and workspace.undo(await second.state()) == ["g"]
     assert not workspace.has_snapshot(await first.state())
     assert workspace.has_snapshot(await second.state())
-    workspace.forget(second.outcome.run)
-    assert os.listdir(home / "snapshots") == ["locks"]
+    (kept,) = workspace.forget(second.outcome.run)
+    assert (kept / "g").read_text() == "y" and os.listdir(kept.parents[1]) == ["set-aside"]
 
 
 @pytest.mark.parametrize("limit", ["MOST_FILES", "MOST_BYTES"])

@@ -60,7 +60,7 @@ def show(
     Args:
         run: Its id, or a unique start of it.
         request: Print the exact request of this step instead, as JSON.
-        follow: Keep showing it until it comes to rest.
+        follow: Keep showing it until it ends or waits.
     """
     import asyncio
 
@@ -76,18 +76,20 @@ def show(
 def delete(
     *runs: str,
     older_than: Annotated[float | None, Parameter(validator=validators.Number(gte=0))] = None,
+    force: Flag = False,
 ) -> int:
-    """Delete runs from the journal, with their children and snapshots.
+    """Delete runs from the journal, with their children, snapshots and copies.
 
     Args:
         runs: Their ids, or unique starts of them.
         older_than: Instead, every run that ended more than this many days ago.
+        force: Also those whose copy has changes that were never applied.
     """
     import asyncio
 
-    from untildone.core.errors import SetupError
+    from untildone.core.errors import RunConflict, SetupError
     from untildone.runtime import Runtime
-    from untildone.workspace import forget
+    from untildone.workspace import forget, is_unapplied
 
     if bool(runs) == (older_than is not None):
         raise SetupError("Name the runs to delete, or pass --older-than DAYS.")
@@ -100,12 +102,23 @@ def delete(
             old = await runtime.journal.runs(before=cutoff, limit=sys.maxsize)
             ended = (each for each in old if each.status not in ("running", "waiting"))
             doomed = [each.run for each in ended if each.updated < cutoff]
+        for run in [] if force else list(doomed):
+            if is_unapplied(await runtime.state(run)):
+                warning = (
+                    f"Run {run} has changes that were never applied. "
+                    f"Take them with `untildone apply {run}`, or pass --force to lose them."
+                )
+                if runs:
+                    raise RunConflict(f"Nothing was deleted. {warning}")
+                print(f"Kept: {warning}", file=sys.stderr)
+                doomed.remove(run)
         deleted = []
         try:
             for run in dict.fromkeys(doomed):
                 deleted.append(await runtime.delete(run))
         finally:
-            forget(*deleted)
+            for folder in forget(*deleted):
+                print(f"Kept the files that were set aside in {folder}", file=sys.stderr)
         return len(deleted)
 
     count = asyncio.run(remove())
@@ -146,7 +159,7 @@ async def print_run(runtime: Runtime, prefix: str, *, follow: bool, json: bool) 
     if isinstance(events[-1], ev.Outcome):
         return
     if runtime.is_abandoned(RunState(events[:1]).root):
-        console().print(f"Its process is gone. Go on with: untildone resume {run}")
+        console().print(f"Its process is gone. Continue with: untildone resume {run}")
     elif follow:
         async for event in runtime.follow(run, events[-1].seq):
             show(event)

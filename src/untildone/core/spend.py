@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Callable
 from msgspec import structs
 
 from untildone.core import events as ev
+from untildone.core import secrets
 from untildone.core.budget import Limit, Usage
 from untildone.core.ending import Ending, Halt
 from untildone.core.errors import CutOff, SetupError
@@ -33,6 +34,36 @@ def require_price(model: Model) -> None:
         )
 
 
+class _Relay:
+    """Passes a reply's pieces on to the listeners, without a key that is split between them."""
+
+    def __init__(self, run: Run) -> None:
+        self.said: list[str] = []
+        self._run = run
+        self._redactor = secrets.Redactor()
+        self._thought = False
+
+    def emit(self, event: ev.Live) -> None:
+        if isinstance(event, ev.Delta):
+            if event.thought != self._thought:
+                self.flush()
+                self._thought = event.thought
+            self._show(self._redactor.feed(event.text))
+            return
+        if isinstance(event, ev.Voided):
+            self.said, self._redactor.held = [], ""
+        self._run.emit(event)
+
+    def flush(self) -> None:
+        held, self._redactor.held = self._redactor.held, ""
+        self._show(held)
+
+    def _show(self, text: str) -> None:
+        if text:
+            self.said += [] if self._thought else [text]
+            self._run.emit(ev.Delta(text, self._thought))
+
+
 async def spend(
     run: Run,
     model: Model,
@@ -46,6 +77,8 @@ async def spend(
     if cut_off := await _cut_off(run, model):
         request = structs.replace(request, cut_off=cut_off[0])
 
+    relay = _Relay(run)
+
     def emit(event: ev.Live) -> None:
         nonlocal streamed
         if isinstance(event, ev.Delta):
@@ -53,7 +86,7 @@ async def spend(
             if request.cut_off and streamed > request.cut_off * _CHARACTERS_A_TOKEN:
                 raise CutOff
         if steps or isinstance(event, ev.Progress):
-            run.emit(event)
+            relay.emit(event)
 
     async with _allowance(run, model, request, Usage(steps, tokens)):
         began = time.monotonic()
@@ -64,10 +97,11 @@ async def spend(
             output = request.cut_off if isinstance(error, CutOff) else streamed / BYTES_PER_TOKEN
             if output or isinstance(error, asyncio.CancelledError):
                 lost = Usage(0, tokens, int(output or 0), estimated=True)
-                await run.record(ev.Abandoned(_priced(model, lost)))
+                await run.record(ev.Abandoned(_priced(model, lost), "".join(relay.said)))
             if cut_off and isinstance(error, CutOff):
                 raise Halt(Ending.at_limit(cut_off[1])) from None
             raise
+        relay.flush()
         usage = reply.usage or Usage(0, tokens, message_tokens(reply.message), estimated=True)
         usage = _priced(model, structs.replace(usage, steps=steps))
         await run.record(as_event(reply, usage, round(time.monotonic() - began, 3)))

@@ -2,15 +2,17 @@
 
 import logging
 import os
+import shutil
+import subprocess
 from functools import cache
 from typing import Literal, TypeAlias
 
 from untildone.core.errors import SetupError
-from untildone.sandbox import bubblewrap, nono
 
 Sandbox: TypeAlias = Literal["bubblewrap", "nono", "none"]
 
 UNCONFINED = "There is no sandbox, so a command can read and change all that you can."
+_APART = ["--unshare-ipc", "--unshare-pid", "--unshare-uts", "--die-with-parent", "--new-session"]
 
 
 def chosen_sandbox() -> Sandbox:
@@ -21,6 +23,31 @@ def chosen_sandbox() -> Sandbox:
 
 
 @cache
+def bubblewrap_launcher() -> tuple[str, ...]:
+    """The first way to start it that works here, if any does."""
+    if not (bwrap := shutil.which("bwrap", path=os.defpath) or shutil.which("bwrap")):
+        return ()
+    ways = [["--unshare-user-try", "--cap-drop", "ALL"]]
+    if os.geteuid() == 0:  # root often works on files that someone else owns
+        ways.insert(0, ["--cap-drop", "ALL", "--cap-add", "CAP_DAC_OVERRIDE"])
+    for way in ways:
+        probe = ["--unshare-net", "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
+        line = [bwrap, *_APART, *way, *probe, "/bin/sh", "-c", ":"]
+        if subprocess.run(line, capture_output=True, env={}).returncode == 0:
+            return (bwrap, *_APART, *way)
+    return ()
+
+
+@cache
+def nono_works() -> bool:
+    try:
+        import nono_py
+    except ImportError:
+        return False
+    return bool(nono_py.is_supported())
+
+
+@cache
 def _warn_once() -> None:
     logging.getLogger("untildone").warning("%s On Linux, install bubblewrap.", UNCONFINED)
 
@@ -28,10 +55,10 @@ def _warn_once() -> None:
 def _choose() -> Sandbox:
     match os.environ.get("UNTILDONE_SANDBOX", "").strip().lower():
         case "":
-            return "bubblewrap" if bubblewrap.works() else "nono" if nono.works() else "none"
-        case "bubblewrap" if bubblewrap.works():
+            return "bubblewrap" if bubblewrap_launcher() else "nono" if nono_works() else "none"
+        case "bubblewrap" if bubblewrap_launcher():
             return "bubblewrap"
-        case "nono" if nono.works():
+        case "nono" if nono_works():
             return "nono"
         case "none":
             return "none"

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from untildone.core.errors import FatalToolError
-from untildone.sandbox.grants import Grants
+from untildone.sandbox.grants import MOST_MOUNTED, Grants
 from untildone.workspace.globs import Globs, exactly
-from untildone.workspace.pins import Pin
+from untildone.workspace.protection import Protection, note_command
 from untildone.workspace.rules import Rules
-from untildone.workspace.store import Entry, Store, unsaved
+from untildone.workspace.store import Entry, Store, key_of, snapshots_folder, unsaved
 from untildone.workspace.tree import Found, is_debris, statuses, walk
 
 # These do no harm, and may belong to a commit that the user makes meanwhile.
@@ -20,7 +20,8 @@ class Guard:
     """Blocks. Where the sandbox `defends` what exists, little is left to watch."""
 
     def __init__(self, rules: Rules, grants: Grants, *, defends: bool) -> None:
-        self._store = Store(rules.root)
+        self._store = Store(rules.root, snapshots_folder() / key_of(rules.home))
+        self._shared = rules.shared
         installed = [path for path in grants.frozen if path in rules.installed]
         self._installed = [] if defends else installed
         self._stamps = self._stamp_installed()
@@ -37,7 +38,7 @@ class Guard:
             path for path in rules.private if path.name.endswith("-journal") and not path.exists()
         ]
         self._paths = sorted(set(rules.inside(paths)))
-        self._pin = Pin(
+        self._held = Protection(
             self._store,
             "pins",
             [exactly(path) for path in self._paths],
@@ -46,15 +47,22 @@ class Guard:
             spared=lambda path: bool(_GIT_OBJECT.search(path)) or path.startswith(folders),
         )
         with self._store.locked():
-            self._pin.hold(follow_links=False)
+            if rules.protect:
+                mounted = grants.protected[:MOST_MOUNTED] if defends else []
+                note_command(self._store, rules.inside(mounted))
+            self._held.hold(follow_links=False)
 
     def finish(self) -> list[str]:
+        try:
+            return self.restore()
+        finally:
+            with self._store.locked():
+                self._held.release()
+
+    def restore(self) -> list[str]:
         """Names what was put back, a repository as one."""
         with self._store.locked():
-            try:
-                restored = self._pin.restore()
-            finally:
-                self._pin.release()
+            restored = self._held.restore()
         if changed := self._stamps.items() ^ self._stamp_installed().items():
             raise FatalToolError(
                 f"A command changed {min(changed)[0]}, which untildone itself runs on. "
@@ -64,12 +72,14 @@ class Guard:
 
     def _find(self, globs: Globs) -> Found:
         def on_the_way(folder: str) -> bool:
-            return any(path.startswith(f"{folder}/") for path in self._paths) or held(folder)
+            leads = any(path.startswith(f"{folder}/") for path in self._paths)
+            return (leads or held(folder)) and folder not in self._shared
 
         def held(path: str) -> bool:
             return any(f"{path}/".startswith(f"{top}/") for top in self._paths)
 
-        return ((path, entry) for path, entry in walk(globs.root, on_the_way) if held(path))
+        found = walk(globs.root, on_the_way) if self._paths else iter(())
+        return ((path, entry) for path, entry in found if held(path))
 
     def _stamp_installed(self) -> dict[Path, Entry]:
         """An installation is too large to save, but a change to it must not go unnoticed."""

@@ -1,12 +1,15 @@
 """nono: Landlock on Linux and Seatbelt on macOS, applied by the warden."""
 
+import contextlib
 import json
 import os
 import sys
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 
+from untildone.core.permissions import journal_files
+from untildone.home import data_folder
+from untildone.sandbox.choice import nono_works
 from untildone.sandbox.grants import Grants
 from untildone.workspace.rules import within
 
@@ -14,29 +17,32 @@ from untildone.workspace.rules import within
 _CAN_EXCEPT = sys.platform == "darwin"
 _WARDEN = str(Path(__file__).with_name("warden.py"))
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/shm")
+# nono's profile for macOS denies what Python's multiprocessing and the shell's <(...) need.
+_SEATBELT = (
+    "(allow ipc-posix-sem*)",
+    "(allow signal (target same-sandbox))",
+    '(allow file-read* file-write-data (subpath "/dev/fd"))',
+)
+# One by one, since nono may allow `file-write*` after our rules, and a named operation wins.
+_WRITES = "file-write* file-write-data file-write-create file-write-unlink file-write-mode"
 
 
-@cache
 def works() -> bool:
-    try:
-        import nono_py
-    except ImportError:
-        return False
-    return bool(nono_py.is_supported())
+    return nono_works()
 
 
 def command_line(grants: Grants, scratch: Path, program: list[str]) -> list[str]:
     import nono_py
 
-    writable, rules = grants.writable, []
+    readable, writable, rules = grants.readable + grants.writable, grants.writable, []
     if _CAN_EXCEPT:
-        for deny, paths in (("file-write*", grants.frozen), ("file*", grants.private)):
-            rules += [f"(deny {deny} (subpath {json.dumps(str(p))}))" for p in paths]
+        rules = seatbelt_rules(grants)
     else:
+        readable = [part for path in readable for part in _around(path, _unreadable(grants))]
         writable = [part for path in writable for part in _around(path, grants.private)]
     policy = {
         "library": str(Path(nono_py.__file__).parents[1]),
-        "read": [*map(str, grants.readable + grants.writable), "/proc"],
+        "read": [*map(str, readable), "/proc"],
         "write": [*map(str, [*writable, scratch]), *_DEVICES],
         "network": grants.network,
         "rules": rules,
@@ -44,14 +50,28 @@ def command_line(grants: Grants, scratch: Path, program: list[str]) -> list[str]
     return watched(program, json.dumps(policy))
 
 
+def seatbelt_rules(grants: Grants) -> list[str]:
+    def below(path: Path) -> str:
+        # Seatbelt reads UTF-8, and knows no \u escapes.
+        return f"(subpath {json.dumps(str(path), ensure_ascii=False)})"
+
+    rules = [*_SEATBELT, *(f"(deny {_WRITES} {below(path)})" for path in grants.frozen)]
+    for path in grants.private:
+        granted = [each for each in grants.readable + grants.writable if path in each.parents]
+        but = "".join(f" (require-not {below(each)})" for each in granted)  # such as a copy
+        rules.append(f"(deny file-read-data {_WRITES} (require-all {below(path)}{but}))")
+    return rules
+
+
 def hint(grants: Grants, output: str) -> str:
     """Why a command may have been refused inside its own workspace."""
     if _CAN_EXCEPT or "Permission denied" not in output:
         return ""
     beside = [path for path in grants.private if grants.root in path.parents]
+    what = "list or add files" if set(beside) & set(_unreadable(grants)) else "add a file"
     return "".join(
-        f"\n(This sandbox lets no command add a file in the folders that lead to {path}. "
-        "Work in another folder, or move that out of the workspace.)"
+        f"\n(This sandbox lets no command {what} in the folders that lead to {path}. "
+        "Move that out of the workspace, or pass --isolate.)"
         for path in beside[:1]
     )
 
@@ -61,11 +81,21 @@ def watched(program: list[str], policy: str = "null") -> list[str]:
     return [sys.executable, "-I", "-S", "-B", _WARDEN, policy, *program]
 
 
+def _unreadable(grants: Grants) -> list[Path]:
+    """To hide a path, the folders above it must be closed. For the journal that costs too much."""
+    journals = [
+        str(path).removesuffix("-wal") for path in grants.private if path.name.endswith("-wal")
+    ]
+    ours = {data_folder(), *(Path(file) for each in journals for file in journal_files(each))}
+    return [path for path in grants.private if path not in ours or grants.root not in path.parents]
+
+
 def _around(path: Path, private: list[Path]) -> Iterator[Path]:
     """All of a folder but the private paths, and the folders themselves that lead to them."""
     if not any(within(each, [path]) for each in private):
         yield path
     elif path not in private:
-        for name in os.listdir(path):
-            if not (path / name).is_symlink():
-                yield from _around(path / name, private)
+        with contextlib.suppress(OSError):
+            for name in os.listdir(path):
+                if not (path / name).is_symlink():
+                    yield from _around(path / name, private)

@@ -8,7 +8,7 @@ import os
 import shutil
 import stat
 import uuid
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -82,9 +82,29 @@ def remove(root: Path, path: str) -> None:
                 os.unlink(name, dir_fd=folder)
 
 
+def rename(root: Path, path: str, new: str) -> None:
+    with _parent(root, path) as (source, name), _parent(root, new, create=True) as (target, to):
+        os.replace(name, to, src_dir_fd=source, dst_dir_fd=target)
+
+
+def draft_name() -> str:
+    return f"{HALF_WRITTEN}{uuid.uuid4().hex[:8]}"
+
+
 def shown(path: str) -> str:
     """A file's name on one line, though it be no UTF-8 or hold a line break."""
     return os.fsencode(path).decode(errors="replace").replace("\n", "\\n")
+
+
+def listed(paths: Iterable[str], most: int = 10) -> str:
+    names = sorted(map(shown, paths))
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def is_below(path: str, folders: Container[str]) -> bool:
+    """Whether a relative path is one of these, or lies in one."""
+    return path in folders or any(parent in folders for parent in parents(path))
 
 
 def parents(path: str) -> list[str]:
@@ -94,7 +114,7 @@ def parents(path: str) -> list[str]:
 
 @contextlib.contextmanager
 def _replacing(root: Path, path: str) -> Iterator[tuple[int, str, str]]:
-    draft = f"{HALF_WRITTEN}{uuid.uuid4().hex[:8]}"
+    draft = draft_name()
     with _parent(root, path, create=True) as (folder, name):
         try:
             yield folder, name, draft

@@ -25,6 +25,7 @@ class Rules:
         installed: The Python that runs us, and our own code.
         frozen: The run's tool and agent files.
         protect: The user's globs.
+        home: The user's own folder: the root, or what the root is a copy of.
     """
 
     def __init__(self, permissions: Permissions) -> None:
@@ -36,14 +37,16 @@ class Rules:
                 f"The workspace {self.root} is where the journal is kept. "
                 "Name another with --workspace, or set UNTILDONE_HOME to another folder."
             )
-        self.private = self._apart([data_folder(), *permissions.private])
+        self.home = Path(permissions.origin) if permissions.origin else self.root
+        self.shared = permissions.shared
+        self.private = self._apart([data_folder(), *self._also_in_copy(permissions.private)])
         self.installed = self._apart([PACKAGE, sys.prefix, sys.base_prefix])
         self.frozen = [
             path
-            for path in self._apart(permissions.frozen)
+            for path in self._apart(self._also_in_copy(permissions.frozen))
             if not within(path, self.private + self.installed)
         ]
-        self.protect = [normalised(glob, self.root) for glob in permissions.protect]
+        self.protect = [normalised(glob, self.home) for glob in permissions.protect]
 
     def inside(self, paths: Iterable[Path]) -> list[str]:
         """Those that lie in the workspace, relative to it."""
@@ -55,6 +58,12 @@ class Rules:
     def is_frozen(self, path: str) -> bool:
         own = self.private + self.installed + self.frozen
         return ".git" in path.lower().split("/") or within(self.root / path, own)
+
+    def _also_in_copy(self, paths: Iterable[str]) -> list[Path]:
+        given = list(map(Path, paths))
+        return given + [
+            self.root / p.relative_to(self.home) for p in given if self.home in p.parents
+        ]
 
     def _apart(self, paths: Iterable[str | Path]) -> list[Path]:
         """A workspace that was chosen inside one of these is still a workspace."""

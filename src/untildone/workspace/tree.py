@@ -1,7 +1,9 @@
 """Listing a workspace as git would: without what `.gitignore` names, and without caches."""
 
 import contextlib
+import fnmatch
 import os
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
@@ -15,7 +17,23 @@ CACHES = frozenset(
     {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".DS_Store"}
 )
 DEPENDENCIES = frozenset({"node_modules", "site-packages"})
+_TOOL_FOLDERS = frozenset(
+    {".tox", ".nox", ".gradle", ".next", ".nuxt", ".turbo", ".parcel-cache", ".svelte-kit"}
+)
 _LONGEST_GITIGNORE = 1_000_000
+# These can change what a test command does without touching a test.
+_RUNNER_FILES = """
+    conftest.py pytest.ini .pytest.ini pytest.toml .pytest.toml tox.ini setup.cfg pyproject.toml
+    noxfile.py sitecustomize.py usercustomize.py *.pth .coveragerc .python-version pyvenv.cfg
+    pytest.py _pytest.py unittest.py doctest.py
+    Makefile makefile GNUmakefile justfile CMakeLists.txt
+    package.json .npmrc jest.config.* jest.setup.* vitest.config.* vite.config.* .mocharc*
+    karma.conf.* playwright.config.* babel.config.* .babelrc
+    Cargo.toml build.rs go.mod pom.xml build.gradle* Rakefile .rspec spec_helper.rb phpunit.xml*
+"""
+_RUNNER_FILE = re.compile("|".join(map(fnmatch.translate, _RUNNER_FILES.split())))
+# `python -m pytest` looks in the current folder first.
+_SHADOWING = ("pytest/", "_pytest/", "unittest/")
 
 Found: TypeAlias = Iterator[tuple[str, os.DirEntry[str]]]
 
@@ -43,6 +61,22 @@ def statuses(found: Found) -> Iterator[tuple[str, os.stat_result]]:
 
 def is_debris(name: str) -> bool:
     return name in CACHES or name.startswith(disk.HALF_WRITTEN)
+
+
+def is_installed(folder: Path) -> bool:
+    """Whether a package manager filled this folder."""
+    marks = ("pyvenv.cfg", "conda-meta/history")
+    return folder.name in DEPENDENCIES or any(os.path.isfile(f"{folder}/{m}") for m in marks)
+
+
+def is_rebuildable(folder: Path) -> bool:
+    """Dependencies, caches and build output. Cargo and others mark theirs with CACHEDIR.TAG."""
+    named = folder.name in CACHES or folder.name in _TOOL_FOLDERS
+    return named or is_installed(folder) or os.path.isfile(f"{folder}/CACHEDIR.TAG")
+
+
+def steers_tests(path: str) -> bool:
+    return path.startswith(_SHADOWING) or bool(_RUNNER_FILE.match(path.rpartition("/")[2]))
 
 
 class Ignored:
