@@ -3,18 +3,22 @@
 import asyncio
 import base64
 import json
+import socket
 import sys
 
 import jsonschema
 import pytest
+import uvicorn
 from hypothesis import given
 from hypothesis import strategies as st
+from mcp.server import MCPServer
+from mcp.server.mcpserver import Context
 
 from tests.support.tooling import FAULTY_SERVER, children, results_of, stepping
 from untildone import Agent
 from untildone.core.errors import SetupError
 from untildone.core.messages import ToolCall
-from untildone.testing import call
+from untildone.testing import ScriptedModel, call
 from untildone.tools.mcp import McpServers
 from untildone.tools.mcp.schemas import adapted
 
@@ -82,6 +86,7 @@ JSON = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(st.dictionaries(WORDS, JSON, max_size=5))
 def test_any_input_becomes_a_valid_schema_of_an_object(schema):
     result = adapted(schema)
@@ -151,6 +156,46 @@ async def test_a_picture_is_known_by_its_bytes():
     assert result.text.count("cannot be shown") == 3 and result.files[0].name == "bill.pdf"
 
 
+async def test_a_changed_list_is_offered_at_the_next_step_and_names_stay():
+    model = stepping(call("a_b", tools=listing("a_b", "a.b", "new")), call("new"), call("a_b"))
+    await Agent(model, [serving(listing("a.b", "old"))]).run("Go")
+    before, after = ({spec.name for spec in each.tools} for each in model.requests[:2])
+    assert before == {"a_b", "old"} and len(after) == 3 and {"a_b", "new"} < after
+    assert [json.loads(each.text)["tool"] for each in model.results] == ["a.b", "new", "a.b"]
+
+
+async def test_a_server_on_the_newest_protocol_is_asked_for_its_changes():
+    remote = MCPServer("remote", log_level="CRITICAL")
+
+    @remote.tool()
+    async def log_in(context: Context) -> str:
+        remote.add_tool(lambda: "Hello.", name="greet")
+        await context.notify_tools_changed()
+        return "Logged in."
+
+    async def wait(turn: int) -> None:
+        """On this protocol the notice comes apart from the call's result."""
+        await asyncio.sleep(0.2)
+
+    def script(request):
+        if "greet" in (spec.name for spec in request.tools):
+            return "It is there."
+        return call("wait", turn=len(request.messages)) if request.messages[1:] else call("log_in")
+
+    app = remote.streamable_http_app()
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        task = asyncio.create_task(server.serve([listener]))
+        entry = {"url": f"http://127.0.0.1:{listener.getsockname()[1]}/mcp", "auto_approve": True}
+        try:
+            tools = [wait, McpServers.from_config({"remote": entry})]
+            outcome = await Agent(ScriptedModel(script), tools).run("Go")
+        finally:
+            server.should_exit = True
+            await task
+    assert outcome.answer == "It is there."
+
+
 async def test_kept_servers_serve_many_runs_and_stop_at_the_end():
     servers = serving(listing("get"))
 
@@ -164,6 +209,18 @@ async def test_kept_servers_serve_many_runs_and_stop_at_the_end():
         assert [child.pid for child in children("mcp_server.py")] == list(pids)
     assert not children("mcp_server.py")
     assert await pid() not in pids and not children("mcp_server.py")
+
+
+async def test_a_run_resumes_after_only_the_configs_white_space_has_changed(tmp_path):
+    path, config = (
+        tmp_path / "mcp.json",
+        {"a": {"command": sys.executable, "args": [FAULTY_SERVER]}},
+    )
+    path.write_text(json.dumps(config))
+    model = stepping(call("echo"))
+    waiting = await Agent(model, [path]).run("Go")
+    path.write_text(json.dumps(config, indent=4))
+    assert (await Agent(model, [path]).approve(waiting.run)).status == "answered"
 
 
 async def test_a_config_given_in_python_is_not_stored_and_its_tokens_may_change(home):

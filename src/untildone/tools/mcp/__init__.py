@@ -13,9 +13,9 @@ from untildone.core.ending import together
 from untildone.core.errors import SetupError
 from untildone.core.messages import Json
 from untildone.core.tool import Tool, ToolSetContext, ToolSetSpec
-from untildone.tools.configfile import read_config
+from untildone.tools.configfile import config_hash, read_config
 from untildone.tools.extras import require_extra
-from untildone.tools.mcp.config import config_hash, read_servers
+from untildone.tools.mcp.config import read_servers
 
 if TYPE_CHECKING:
     from untildone.tools.mcp.connection import Connection

@@ -1,7 +1,6 @@
 """MCP servers as Claude Desktop, Cursor, VS Code, Cline and agent files describe them."""
 
 import hashlib
-import json
 import os
 import re
 import shlex
@@ -114,11 +113,6 @@ class Server(Struct, frozen=True):
 
 
 _KEYS = Server.__struct_fields__[2:]
-
-
-def config_hash(config: Json) -> str:
-    """Of what it says, so white space, comments and the order of keys do not count."""
-    return hashlib.sha256(json.dumps(config, sort_keys=True, default=str).encode()).hexdigest()
 
 
 def read_servers(path: Path | None, config: Json) -> list[Server]:
