@@ -2,9 +2,10 @@
 
 import contextlib
 import os
+import shutil
 import site
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
@@ -33,14 +34,16 @@ _VARIABLES = """
     LANG LANGUAGE TZ USER LOGNAME LD_LIBRARY_PATH VIRTUAL_ENV CONDA_PREFIX PYENV_ROOT PYENV_VERSION
     RBENV_ROOT RBENV_VERSION JAVA_HOME GOROOT RUSTUP_TOOLCHAIN
 """
-_CERTIFICATES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+_CERTIFICATES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "PIP_CERT")
+_MIRRORS = ("PIP_INDEX_URL", "npm_config_registry", "GOPROXY", "GOPRIVATE", "GONOSUMDB", "GOSUMDB")
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
 
 
 def environment(permissions: Permissions, scratch: str) -> dict[str, str]:
     names = [*_VARIABLES.split(), *(name for name in os.environ if name.startswith("LC_"))]
-    if permissions.network:  # a proxy's address may hold a password
-        names += [n for n in (*_PROXIES, *_CERTIFICATES) if "@" not in os.environ.get(n, "")]
+    online = [*_CERTIFICATES, *_MIRRORS] if permissions.network or permissions.domains else []
+    online += _PROXIES if permissions.network else ()
+    names += [n for n in online if "@" not in os.environ.get(n, "")]  # it may hold a password
     chosen = {name: os.environ.get(name) for name in (*names, *permissions.environment)}
     ours = {
         "PATH": os.pathsep.join(_search_path()),
@@ -63,7 +66,7 @@ def environment(permissions: Permissions, scratch: str) -> dict[str, str]:
 def readable(workspace: Path, network: bool) -> list[Path]:
     paths = [*map(Path, _SYSTEM.split()), _rustup(), Path(site.getuserbase(), "lib")]
     paths += [found for pattern in _SETTINGS.split() for found in Path("/etc").glob(pattern)]
-    paths += [Path(os.environ[name]) for name in _CERTIFICATES if network and name in os.environ]
+    paths += map(Path, certificates() if network else ())
     for folder in map(Path, _search_path()):
         if folder.is_absolute() and not _reached_through(folder, workspace):
             paths += _with_installation(folder)
@@ -80,6 +83,20 @@ def readable(workspace: Path, network: bool) -> list[Path]:
         for path in dict.fromkeys(paths)
         if os.path.exists(path) and path.resolve() not in homes
     ]
+
+
+def certificates() -> list[str]:
+    return [os.environ[name] for name in _CERTIFICATES if os.environ.get(name)]
+
+
+def trusted_program(name: str, writable: Iterable[str | Path]) -> str | None:
+    """The first on the PATH that a worker cannot have put there."""
+    theirs = list(map(Path, writable))
+    for folder in filter(os.path.isabs, _search_path()):
+        found = shutil.which(name, path=folder)
+        if found and not any(_reached_through(Path(found), each) for each in theirs):
+            return os.path.realpath(found)
+    return None
 
 
 def _search_path() -> list[str]:
@@ -107,6 +124,8 @@ def _with_installation(folder: Path) -> tuple[Path, ...]:
 def _installation(prefix: Path) -> Iterator[Path]:
     if _within(Path.home(), prefix):
         return
+    if os.path.isdir(prefix / "pkg/tool"):  # Go builds its library from the sources there
+        yield prefix
     for part in _PARTS.split():
         if (prefix.name, part) != (".local", "share"):  # that is the user's data
             with contextlib.suppress(OSError):

@@ -7,9 +7,12 @@ It ends the command once its own standard input closes, which even a kill -9 of 
 
 import contextlib
 import ctypes
+import fcntl
 import json
 import os
 import signal
+import socket
+import struct
 import sys
 import threading
 from typing import Any, NoReturn
@@ -18,6 +21,8 @@ _LINUX = sys.platform == "linux"
 _PR_SET_CHILD_SUBREAPER = 36
 _CAPABILITY_VERSION = 0x20080522
 _CAP_DAC_OVERRIDE = 1 << 1
+_NEW_USERS, _NEW_NETWORK = 0x10000000, 0x40000000
+_SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 _CANNOT_START = 126
 
 
@@ -64,7 +69,7 @@ def _confine(policy: dict[str, Any]) -> None:
             (allowed.allow_path if os.path.isdir(path) else allowed.allow_file)(path, mode)
     for rule in policy["rules"]:
         allowed.platform_rule(rule)
-    if not policy["network"]:
+    if not policy["network"] and not _own_loopback():
         allowed.block_network()
     if not _LINUX:
         nono_py.apply(allowed)
@@ -76,6 +81,33 @@ def _confine(policy: dict[str, Any]) -> None:
         libc = ctypes.CDLL(None)
         if libc.capset(header, kept) and libc.capset(header, (ctypes.c_uint32 * 6)()):
             raise PermissionError("root's capabilities cannot be dropped")
+
+
+def _own_loopback() -> bool:
+    """Leave the machine's network for an empty one, where the command can reach its own servers."""
+    if not _LINUX:
+        return False
+    # Some systems let this fail half-way, so a throwaway process tries it first.
+    if (probe := os.fork()) == 0:
+        with contextlib.suppress(OSError):
+            _leave_network()
+            os._exit(0)
+        os._exit(1)
+    if works := os.waitpid(probe, 0)[1] == 0:
+        _leave_network()
+    return works
+
+
+def _leave_network() -> None:
+    user, group = os.geteuid(), os.getegid()
+    if ctypes.CDLL(None).unshare(_NEW_NETWORK | (_NEW_USERS if user else 0)):
+        raise PermissionError("this system forbids namespaces")
+    maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
+    for name, text in maps.items() if user else ():
+        with open(f"/proc/self/{name}", "w") as file:
+            file.write(text)
+    with socket.socket() as any_socket:
+        fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
 
 
 def _end_with_input(child: int) -> None:
