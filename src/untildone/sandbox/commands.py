@@ -173,7 +173,7 @@ def _plan(command: str, permissions: Permissions, scratch: Path, proxy: Proxy) -
     sandbox, rules = chosen_sandbox(), Rules(permissions)
     grants = grants_for(permissions, rules)
     if sandbox == "bubblewrap":
-        _remove_links(scratch, [Path("/tmp")])
+        _remove_links(scratch, [Path("/tmp/.any")])
         line = bubblewrap.command_line(grants, scratch, program)
         _remove_links(scratch, [Path(word) for word in line if word.startswith("/tmp/")])
     elif sandbox == "nono":

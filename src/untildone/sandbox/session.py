@@ -29,7 +29,7 @@ _START_SECONDS = 60
 # It reads the command from a file, so that `pkill -f` finds only the process that was meant.
 _LOOP = """trap : HUP INT TERM; echo "[ended 0]"
 while read -r pipe
-do "$0" -c 'eval "$(cat "$1")"' "${{0##*/}}" {script} </dev/null >"$HOME/$pipe" 2>&1
+do "$0" -c 'eval "$(cat "$1")"' "${{0##*/}}" {script} </dev/null >{home}/"$pipe" 2>&1
 echo "[ended $?]"; done <{requests}"""
 _ENDED = re.compile(rb"\[ended (\d+)\]\n")
 # One line, so that the line numbers in an error are the command's own.
@@ -142,8 +142,8 @@ class Session:
         self._stack.callback(_remove, pipe)
         requests = os.open(pipe, os.O_RDWR | os.O_NONBLOCK)
         self._stack.callback(os.close, requests)
-        script = shlex.quote(str(self._outputs / ".next"))
-        command, loop = _LOOP.format(script=script, requests=shlex.quote(str(pipe))), _Loop()
+        command = _filled(_LOOP, script=self._outputs / ".next", home=self._home, requests=pipe)
+        loop = _Loop()
         started = await self._stack.enter_async_context(
             sandboxed(command, self._permissions, self._home, loop)
         )
@@ -152,15 +152,15 @@ class Session:
         return self._sandbox
 
     def _write_script(self, command: str, environment: dict[str, str]) -> None:
-        words = {
-            "state": str(self._home / ".state"),
-            "cwd": str(self._home / ".cwd"),
-            "folder": self.cwd.replace("\0", "") or ".",
-            "gone": f"The folder {self.cwd!r} is gone, so the command was not run.",
-            "names": " ".join(filter(str.isidentifier, environment)),
-            "command": command,
-        }
-        script = _SCRIPT.format(**{name: shlex.quote(word) for name, word in words.items()})
+        script = _filled(
+            _SCRIPT,
+            state=self._home / ".state",
+            cwd=self._home / ".cwd",
+            folder=self.cwd.replace("\0", "") or ".",
+            gone=f"The folder {self.cwd!r} is gone, so the command was not run.",
+            names=" ".join(filter(str.isidentifier, environment)),
+            command=command,
+        )
         (self._outputs / ".next").write_bytes(script.encode(errors="replace"))
 
 
@@ -259,6 +259,10 @@ class _Log:
             self._on_flood()
         if self.output.is_flooded or not data:
             self.close()
+
+
+def _filled(template: str, **words: str | Path) -> str:
+    return template.format(**{name: shlex.quote(str(word)) for name, word in words.items()})
 
 
 def _remove(pipe: Path) -> None:

@@ -64,7 +64,7 @@ async def open_tools(context: ToolSetContext) -> AsyncIterator[Sequence[Tool]]:
 
     offered = shell if context.small_model else replace(shell, description=_DESCRIPTION)
     if "shell" in run.state.notes:
-        await run.record(Told(RESUMED + (KEPT if shell_folder(run) else LOST)))
+        await run.record(Told(RESUMED + (KEPT if _folder(run) else LOST)))
     waits = False
     try:
         yield [offered if confined else replace(offered, preview=lambda _: UNCONFINED)]
@@ -75,7 +75,12 @@ async def open_tools(context: ToolSetContext) -> AsyncIterator[Sequence[Tool]]:
         await lasting.close(keep_files=waits)  # each approval is a wait, and must not undo `export`
 
 
-def shell_folder(run: Run) -> Path | None:
+def output_folder(run: Run) -> Path | None:
+    folder = _folder(run)
+    return folder and folder / "output"
+
+
+def _folder(run: Run) -> Path | None:
     """Where the run's shell keeps its files, if this machine has them."""
     name = run.state.notes.get("shell", {}).get("folder", "")
     folder = Path(tempfile.gettempdir()).resolve() / name
@@ -121,13 +126,13 @@ class _Shell:
             if self._session:
                 await self._session.stop()
         finally:
-            if not keep_files and (folder := shell_folder(self._run)):
+            if not keep_files and (folder := _folder(self._run)):
                 await finished(lambda: shutil.rmtree(folder, ignore_errors=True))
 
     async def _open(self) -> "Session":
         from untildone.sandbox.session import Session
 
-        if not (folder := shell_folder(self._run)):
+        if not (folder := _folder(self._run)):
             folder = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
             await self._run.record(Noted("shell", "folder", folder.name))
         session = Session(self._run.state.permissions, folder, self._workspace.recording)
