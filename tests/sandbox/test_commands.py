@@ -61,6 +61,26 @@ async def test_no_process_is_left_behind(run, root, any_sandbox, daemon, ending)
 
 @linux
 @pytest.mark.slow
+def test_servers_die_when_we_are_killed_between_commands(root, sandbox, daemon):
+    start, is_alive = daemon
+    script = (
+        "import sys, time, asyncio; from tests.support.workspaces import Worked, shell;"
+        "wait = lambda: (print(flush=True), time.sleep(90));"
+        "asyncio.run(Worked(sys.argv[2], shell(sys.argv[1]), wait)._run())"
+    )
+    line = [sys.executable, "-c", script, start, root]
+    environment = {**os.environ, "TMPDIR": str(lay_out(root.parent / "tmp", {}))}
+    with subprocess.Popen(line, stdout=subprocess.PIPE, env=environment) as ours:
+        try:
+            assert ours.stdout.readline()
+            wait_until(is_alive)
+        finally:
+            ours.kill()
+    wait_until(lambda: not is_alive(), 30)
+
+
+@linux
+@pytest.mark.slow
 def test_processes_die_when_we_are_killed(root, sandbox, daemon):
     start, is_alive = daemon
     script = (
@@ -92,8 +112,8 @@ async def test_memory_is_limited(run, sandbox, monkeypatch):
 
 
 @pytest.mark.parametrize("command", ["echo \0", "echo " + "x" * 200_000], ids=["NUL", "long"])
-async def test_command_that_no_shell_could_take_is_refused(run, command):
-    assert "at most 100,000 bytes" in (await run(command)).output
+async def test_command_that_no_shell_could_take_is_refused(check, command):
+    assert "at most 100,000 bytes" in (await check(command)).output
 
 
 @pytest.mark.parametrize(
@@ -131,12 +151,12 @@ PROJECT = {
     "command",
     ["pytest -q", "make test", "npm test", "git status && git log --all && echo 1 passed"],
 )
-async def test_ordinary_commands_work(run, root, sandbox, monkeypatch, command):
+async def test_ordinary_commands_work(check, root, sandbox, monkeypatch, command):
     monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
     for program in (command.split()[0], "git", "cc"):
         need(shutil.which(program), f"{program} is not installed")
     subprocess.run(["git", "init", "-q", lay_out(root, PROJECT)], check=True)
-    ran = await run(command, protect=("test_it.py",))
+    ran = await check(command, protect=("test_it.py",))
     assert (ran.code, "1 passed" in ran.output, ran.restored) == (0, True, ()), ran.output
 
 

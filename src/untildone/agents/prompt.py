@@ -49,7 +49,9 @@ async def system_prompt(
         parts.append("\n- ".join(["# Limits and checks", *_limits(run, "shell" in sets)]))
     if context.workspace and spec.project_instructions:
         root = context.workspace.root
-        project = await run.once("prompt", "project", lambda: in_thread(lambda: _project(run, root)))
+        project = await run.once(
+            "prompt", "project", lambda: in_thread(lambda: _project(run, root))
+        )
         if project and not (small and len(project) > _LONGEST_FOR_A_SMALL_MODEL):
             parts.append(project)
     if output:
@@ -84,14 +86,14 @@ def _limits(run: Run, has_shell: bool) -> Iterator[str]:
             yield "Commands can use the network."
         elif permissions.domains:
             hosts = ", ".join(permissions.domains)
-            yield f"Commands have no network, but for these hosts, by the proxy that is set: {hosts}"
+            yield f"Commands have no network, except to these hosts, by a proxy: {hosts}"
         else:
             yield "Commands have no network, so work with the packages that are already here."
         places = ", ".join(["the workspace", "$HOME", "$TMPDIR", *permissions.writable])
         yield f"Commands can write only in {places}."
     yield ".git is read-only: git status, diff and log work, but commit, stash and checkout do not."
     if permissions.protect:
-        yield f"These are protected, and a change to them is undone: {', '.join(permissions.protect)}"
+        yield f"These are protected, and cannot be changed: {', '.join(permissions.protect)}"
     if checks:
         stated = "".join(f"\n  - {check.criterion}" for check in checks if check.criterion)
         yield (

@@ -143,4 +143,6 @@ def _link_files(source: Path, copy: Path) -> None:
     """New files can be added to the copy, and the old ones cannot be changed through it."""
     rewritten = shutil.ignore_patterns("*.lock", "list", "trim.txt", "FETCH_HEAD")
     with contextlib.suppress(OSError):
-        shutil.copytree(source, copy, ignore=rewritten, copy_function=os.symlink, dirs_exist_ok=True)
+        shutil.copytree(
+            source, copy, ignore=rewritten, copy_function=os.symlink, dirs_exist_ok=True
+        )

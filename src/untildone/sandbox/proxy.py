@@ -117,7 +117,8 @@ class Proxy:
             host, port = (url.hostname or "").rstrip("."), url.port or 80
             if self._allowed.isdisjoint({(host, port), (host, None)}):
                 if _HOST.fullmatch(host) and len(self._refused) < _MOST_REFUSALS:
-                    self._refused[host] = None
+                    is_named = any(host == named for named, _ in self._allowed)
+                    self._refused[f"{host}:{port}" if is_named else host] = None
                 return writer.write(_answer("403 Host not allowed"))
             try:
                 async with asyncio.timeout(_CONNECT_SECONDS):

@@ -100,10 +100,7 @@ class _Shell:
         before = session.cwd
         result = await session.run(command, timeout)
         ran, lines = result.ran, _shown(result, longest - _ROOM_FOR_NOTES)
-        lines += [
-            f"{path} is protected, so the change to it was undone."
-            for path in ran.restored
-        ]
+        lines += [f"{path} is protected, so the change to it was undone." for path in ran.restored]
         if session.cwd != before and (before or session.cwd not in self._tops()):
             await self._run.record(Noted("shell", "cwd", session.cwd))
             lines.append(f"(The shell is now in {session.cwd}.)")

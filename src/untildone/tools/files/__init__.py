@@ -40,7 +40,7 @@ async def open_tools(context: ToolSetContext) -> AsyncIterator[Sequence[Tool]]:
     editor, drafts = kind(files), kind(files, dry=True)
 
     def reading(name: str) -> Tool:
-        shape = _shape(type(reader), name)
+        shape = _shape(SmallReader if small else Reader, name)
         return replace(shape, function=getattr(reader, name), safe_to_repeat=True)
 
     def editing(name: str) -> Tool:

@@ -42,7 +42,6 @@ class _Editor:
         def written(target: str) -> bytes:
             old = Text.of(self._present(target) or b"") or Text()
             self._require_letters(old, content)
-            old.require_room_for(content)
             return old.saved(old.in_place_of(old.raw, content))
 
         return self._change(path, written, f"Wrote {path}.")

@@ -45,7 +45,9 @@ class _Reader:
         if isinstance(part, File):
             whole, pages = read_pdf(content, path)
             result = page(whole.split("\n"), False) if whole else f"{path} has no text: a scan?"
-            return [result, part] if whole_pdf and fits and pages <= _MOST_PAGES_ATTACHED else result
+            return (
+                [result, part] if whole_pdf and fits and pages <= _MOST_PAGES_ATTACHED else result
+            )
         text = place.text(content)
         if not (whole := text.shown):
             return "(The file is empty.)"

@@ -77,7 +77,7 @@ class Text:
         if not text.isascii() and not self.is_unicode:
             raise ToolError(
                 "The file is not saved as UTF-8, so only ASCII can be added. Edit the text "
-                "between its other letters, or convert it with a command such as iconv."
+                "between its other letters, or use write_file to save all of it as UTF-8."
             )
 
     def saved(self, raw: str) -> bytes:
