@@ -44,7 +44,7 @@ async def new_session(root, tmp_path_factory):
 
 @pytest.fixture(params=["check", pytest.param("lasting shell", marks=pytest.mark.slow)])
 def run(request, check, new_session):
-    """Runs a command as a check does, or in a lasting shell that has a process in the background."""
+    """Runs a command as a check does, or in a lasting shell with a process in the background."""
 
     async def in_session(text, timeout=60, **allowed):
         session = new_session(**allowed)

@@ -91,20 +91,19 @@ class Search:
 
     def matches(self, start: Place, glob: str = "") -> list[Match]:
         """By path and line. Afterwards `complete` says whether they are all."""
-        paths = sorted(filter(glob_filter(glob, start), self._candidates(start)))
+        paths = filter(glob_filter(glob, start), self._candidates(start))
         texts = self._texts(Place(start.root, path) for path in paths)
         find = self._by_pattern if self.regex else self._by_text
         found = list(itertools.islice(find(texts), MOST_MATCHES + 1))
         self.complete = self.complete and len(found) <= MOST_MATCHES
         return found[:MOST_MATCHES]
 
-    def _candidates(self, start: Place) -> list[str]:
+    def _candidates(self, start: Place) -> Iterable[str]:
         root, path = start
         if not self._program("rg") or not os.path.isdir(root / path):
             found = list(itertools.islice(below(self.files, start), MOST_FILES))
             self.complete = len(found) < MOST_FILES
-            return [each for each, is_folder in found if not is_folder]
-        # Of the folders above `path`, only those in the workspace count, so we apply their rules.
+            return sorted(each for each, is_folder in found if not is_folder)
         options = [*_AS_LISTED.split(), "--no-ignore-parent", f"--max-filesize={LARGEST}"]
         ignored = Ignored(root)
         everything = path != "." and ignored(path, True)
@@ -113,13 +112,12 @@ class Search:
         hidden = [root / each for each in self.files.workspace.hidden]
         options += [f"--glob=!{exactly(each)}" for each in self.files.workspace.hidden]
         listed = self._ripgrep([*options, "--", f"./{path}"], cwd=root).split(b"\0")[:-1]
-        paths = (os.path.normpath(os.fsdecode(each)) for each in listed)
-        return [
+        # ripgrep was not shown the rules above `path`, and reads some odd lines unlike git.
+        return (
             each
-            for each in paths
-            if not (hidden and within(root / each, hidden))
-            and (everything or path == "." or not ignored(each, False))
-        ]
+            for each in sorted(os.path.normpath(os.fsdecode(name)) for name in listed)
+            if not within(root / each, hidden) and (everything or not ignored(each, False))
+        )
 
     def _texts(self, places: Iterable[Place]) -> Iterator[tuple[str, str]]:
         for place in places:
