@@ -1,12 +1,10 @@
 """`--allow-domain`, against servers on loopback that each test starts."""
 
-import functools
-import http.server
 import shutil
-import threading
 
 import pytest
 
+from tests.support.folder_server import serving
 from tests.support.needs import need
 from tests.support.workspaces import Worked, in_both, lay_out
 from untildone.core.errors import SetupError
@@ -18,14 +16,8 @@ def sites(tmp_path):
     """The ports of two servers."""
     need(shutil.which("curl"), "curl is not installed")
     folder = lay_out(tmp_path / "site", {"page": "feathers\n"})
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
-    servers = [http.server.HTTPServer(("127.0.0.1", 0), handler) for _ in range(2)]
-    for server in servers:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-    yield [server.server_port for server in servers]
-    for server in servers:
-        server.shutdown()
-        server.server_close()
+    with serving(folder) as first, serving(folder) as second:
+        yield first, second
 
 
 @in_both
