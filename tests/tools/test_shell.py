@@ -3,6 +3,7 @@ import re
 import shutil
 import sys
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,8 @@ from tests.support.cli import wait_until
 from tests.support.tooling import children, stepping
 from tests.support.workspaces import Worked, in_both, lay_out, shell, use_sandbox, write
 from untildone import Agent, Command
+from untildone.core.permissions import Permissions
+from untildone.sandbox.session import Session
 from untildone.testing import call
 from untildone.tools.shell import KEPT, LOST, RESUMED, STOPPED
 from untildone.workspace import changed_files
@@ -172,3 +175,14 @@ async def test_link_in_place_of_the_sandboxs_tmp_leads_nowhere(tmp_path, monkeyp
     swap = shell(f"mv ~/tmp ~/old && ln -s {outside} ~/tmp && echo swapped")
     worked = await Worked(lay_out(tmp_path / "work", {}), swap, shell("ls /tmp/canary"))
     assert worked.results[0] == "swapped" and "No such file" in worked.results[1]
+
+
+async def test_variables_of_ours_follow_the_permissions_unless_a_command_set_them(tmp_path):
+    root, folder = lay_out(tmp_path / "work", {"package.json": ""}), lay_out(tmp_path / "shell", {})
+
+    async def run(command, **allowed):
+        session = Session(Permissions(str(root), **allowed), folder, lambda: nullcontext([]))
+        return (await session.run(command, 60)).ran.output
+
+    assert await run("export TERM=mine; echo $npm_config_offline") == "true\n"
+    assert await run("echo $TERM $npm_config_offline", network=True) == "mine\n"

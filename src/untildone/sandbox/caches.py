@@ -6,6 +6,7 @@ the worker, nor with each other, so nothing that the worker's code wrote is in a
 
 import contextlib
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -26,6 +27,7 @@ for p in testing net/http/httptest encoding/json log/slog os/exec regexp text/te
 do echo "import _ \\"$p\\""; done >> a_test.go
 GOCACHE="$OLDPWD/unfinished" go test; mv ../unfinished ../cache
 """
+_MAY_RUN_GO = re.compile(r"\b(go\w*|make|just|task|mage|(ba)?sh)\b|\./")
 
 
 @dataclass
@@ -38,7 +40,9 @@ def prepare(permissions: Permissions, home: Path) -> Caches:
     """Blocks. A command that can download gets caches of its own, with links to the user's."""
     caches, root = Caches(), Path(permissions.workspace or ".")
     online = bool(permissions.network or permissions.domains)
-    caches.readable += toolchain.certificates() if online else ()
+    if online:
+        caches.readable += toolchain.certificates()
+        caches.environment["GOFLAGS"] = "-modcacherw"  # or the home could not be removed
     if _has(root, "Cargo.toml"):
         _cargo(caches, home, online)
     if _has(root, "go.mod"):
@@ -71,7 +75,6 @@ def _go(caches: Caches, home: Path, online: bool, seed: Path | None) -> None:
     caches.readable.append(str(modules))
     caches.environment["GOCACHE"] = str(home / ".go-build")
     if online:
-        caches.environment["GOFLAGS"] = "-modcacherw"  # or the home could not be removed
         if _is_new(home / "go"):
             _link_files(modules / "cache/download", home / "go/pkg/mod/cache/download")
     elif modules.is_dir():
@@ -96,9 +99,10 @@ def _npm(caches: Caches, home: Path) -> None:
 
 
 @contextlib.asynccontextmanager
-async def go_seed(permissions: Permissions) -> AsyncIterator[Permissions | None]:
+async def go_seed(command: str, permissions: Permissions) -> AsyncIterator[Permissions | None]:
     """Where to run `BUILD_GO_SEED`, the first time: a folder that holds none of a worker's code."""
-    seed = _go_seed(permissions) if _has(Path(permissions.workspace or "."), "go.mod") else None
+    wanted = _MAY_RUN_GO.search(command) and _has(Path(permissions.workspace or "."), "go.mod")
+    seed = _go_seed(permissions) if wanted else None
     folder = None
     with contextlib.suppress(OSError):
         if seed and not seed.exists():

@@ -45,7 +45,7 @@ async def run_command(command: str, permissions: Permissions, *, timeout: float)
     """Run a command in the workspace. When this ends or is cancelled, so do its processes."""
     if refused := refusal(command):
         return refused
-    async with caches.go_seed(permissions) as seed:
+    async with caches.go_seed(command, permissions) as seed:
         if seed:
             await run_command(caches.BUILD_GO_SEED, seed, timeout=_SEED_SECONDS)
     folder = tempfile.TemporaryDirectory(prefix="untildone-", ignore_cleanup_errors=True)

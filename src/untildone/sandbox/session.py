@@ -12,7 +12,7 @@ import re
 import shlex
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -32,15 +32,16 @@ while read -r pipe
 do "$0" -c 'eval "$(cat "$1")"' "${{0##*/}}" {script} </dev/null >{home}/"$pipe" 2>&1
 echo "[ended $?]"; done <{requests}"""
 _ENDED = re.compile(rb"\[ended (\d+)\]\n")
-# One line, so that the line numbers in an error are the command's own.
-_SCRIPT = (
-    "set --; [ -s {state} ] && . {state} 2>/dev/null; "
-    "cd -- {folder} 2>/dev/null || {{ pwd >{cwd}; echo {gone}; exit 1; }}; "
-    "_save() {{ set +eux; pwd >|{cwd}; "
-    "{{ echo unset {names}; export -p; typeset -f; }} >|{state}; }}; "
-    "trap '{{ _save; }} 2>/dev/null' EXIT; eval {command}; "
-    "{{ _code=$?; _save; exit $_code; }} 2>/dev/null"  # the command may have replaced the trap
-)
+# It is joined into one line, so that the line numbers in an error are the command's own. Of our own
+# variables it saves only those that a command has changed, since a resume may give others.
+_SCRIPT = r"""set --; for _n in {names}; do eval "_was_$_n=\$$_n"; done
+[ -s {state} ] && . {state} 2>/dev/null
+cd -- {folder} 2>/dev/null || {{ pwd >{cwd}; echo {gone}; exit 1; }}
+_keep() {{ eval "[ \"\${{$1+x}}\" ] || echo unset $1; [ \"\$$1\" != \"\$_was_$1\" ] || unset $1"; }}
+_save() ( set +eux; pwd >|{cwd}; exec >|{state}; for _n in {names}; do _keep "$_n"; done
+unset SHLVL; export -p; typeset -f )
+trap '{{ _save || :; }} 2>/dev/null' EXIT; eval {command}
+{{ _code=$?; _save || :; exit $_code; }} 2>/dev/null""".replace("\n", "; ")
 
 
 @dataclass(frozen=True)
@@ -158,7 +159,7 @@ class Session:
             cwd=self._home / ".cwd",
             folder=self.cwd.replace("\0", "") or ".",
             gone=f"The folder {self.cwd!r} is gone, so the command was not run.",
-            names=" ".join(filter(str.isidentifier, environment)),
+            names=environment,
             command=command,
         )
         (self._outputs / ".next").write_bytes(script.encode(errors="replace"))
@@ -261,8 +262,9 @@ class _Log:
             self.close()
 
 
-def _filled(template: str, **words: str | Path) -> str:
-    return template.format(**{name: shlex.quote(str(word)) for name, word in words.items()})
+def _filled(template: str, names: Iterable[str] = (), **words: str | Path) -> str:
+    quoted = {name: shlex.quote(str(word)) for name, word in words.items()}
+    return template.format(names=" ".join(filter(str.isidentifier, names)), **quoted)
 
 
 def _remove(pipe: Path) -> None:

@@ -10,6 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+import platformdirs
+
 from untildone.core.ending import Halt, Suspended
 from untildone.core.errors import ToolError
 from untildone.core.events import Noted, Told
@@ -21,6 +23,7 @@ from untildone.sandbox import UNCONFINED, chosen_sandbox
 from untildone.sandbox.commands import refusal
 from untildone.sandbox.proxy import read_domain
 from untildone.workspace import Folder
+from untildone.workspace.rules import within
 
 if TYPE_CHECKING:
     from untildone.sandbox.session import Result, Session
@@ -83,11 +86,19 @@ def output_folder(run: Run) -> Path | None:
 def _folder(run: Run) -> Path | None:
     """Where the run's shell keeps its files, if this machine has them."""
     name = run.state.notes.get("shell", {}).get("folder", "")
-    folder = Path(tempfile.gettempdir()).resolve() / name
+    folder = _parent(run) / name
     with contextlib.suppress(OSError):
         ours = not folder.is_symlink() and folder.stat().st_uid == os.geteuid()
         return folder if ours and re.fullmatch(rf"{_PREFIX}\w+", name) else None
     return None
+
+
+def _parent(run: Run) -> Path:
+    """Out of the commands' reach, or one could put a link in the place of its own home."""
+    permissions, temporary = run.state.permissions, Path(tempfile.gettempdir()).resolve()
+    if within(temporary, map(Path, (permissions.workspace or ".", *permissions.writable))):
+        return platformdirs.user_cache_path("untildone", ensure_exists=True).resolve()
+    return temporary
 
 
 class _Shell:
@@ -130,7 +141,7 @@ class _Shell:
         from untildone.sandbox.session import Session
 
         if not (folder := _folder(self._run)):
-            folder = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
+            folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=_parent(self._run)))
             await self._run.record(Noted("shell", "folder", folder.name))
         session = Session(self._run.state.permissions, folder, self._workspace.recording)
         session.cwd = self._run.state.notes["shell"].get("cwd", "")

@@ -91,6 +91,8 @@ class Search:
 
     def matches(self, start: Place, glob: str = "") -> list[Match]:
         """By path and line. Afterwards `complete` says whether they are all."""
+        if not os.path.isdir(start.root / start.path):
+            start.text()  # a file that was asked for must not be passed over in silence
         paths = filter(glob_filter(glob, start), self._candidates(start))
         texts = self._texts(Place(start.root, path) for path in paths)
         find = self._by_pattern if self.regex else self._by_text

@@ -17,7 +17,7 @@ from untildone.workspace import Folder, disk
 
 LARGEST = 20_000_000
 UNREADABLE = "\ufffd"  # how a byte that is no UTF-8 is shown
-_MOST_LINES_ALIGNED = 5_000
+_MOST_LINES_ALIGNED = 2_000
 _MARKS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF16_LE: "utf-16-le",
