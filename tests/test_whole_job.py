@@ -7,7 +7,7 @@ import threading
 import psutil
 import pytest
 
-from tests.support.cli import spawn, untildone, wait_until
+from tests.support.cli import events, spawn, untildone, wait_until
 from tests.support.needs import need
 from tests.support.server import ScriptedServer
 from tests.support.workspaces import in_both, lay_out, shell, use_sandbox, write
@@ -68,7 +68,7 @@ def test_worker_adds_a_page_to_a_web_site(tmp_path, sandbox):
             half_way.set()
             killed.wait(60)
         if step == 6:
-            assert untildone("tell", "last", "Call it 'About the shop'.").returncode == 0
+            assert untildone("tell", run_id(), "Call it 'About the shop'.").returncode == 0
         return STEPS[step]
 
     with ScriptedServer(script) as server:
@@ -81,14 +81,18 @@ def test_worker_adds_a_page_to_a_web_site(tmp_path, sandbox):
             first.kill()
         killed.set()
         wait_until(lambda: not any(map(is_alive, processes)), 30)
-        resumed = untildone("resume", "last", cwd=tmp_path)
+        resumed = untildone("resume", run_id(), cwd=tmp_path)
     assert resumed.returncode == 0, resumed.stderr
     start, end = server.requests[0], server.requests[-1]
     assert "Each page needs a test" in start.text and start["messages"][0] == end["messages"][0]
     assert (end.results[1], end.results[6]) == ("Oops", "About us")
     assert "src/pages.js:4: exports.page" in end.results[2]
     assert "the shell is new" in end.text and "Call it 'About the shop'" in server.requests[-2].text
-    assert untildone("diff", "last", "--names").stdout.count(".js") == 2
+    assert untildone("diff", run_id(), "--names").stdout.count(".js") == 2
+
+
+def run_id():
+    return events(untildone("runs", "--json"))[0]["run"]
 
 
 def is_alive(process):

@@ -266,7 +266,7 @@ class LiveAgent:
         require_known(asked, list(toolbox.tools.values()))
         return ToolLoop(
             self.model,
-            await system_prompt(spec, None, context),  # each model states the answer's schema
+            await system_prompt(spec, context),
             toolbox.for_step,
             self.output,
             context.workspace,

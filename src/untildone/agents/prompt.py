@@ -6,19 +6,14 @@ import os
 import platform
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from untildone.core.run import Run
-from untildone.core.text import as_json, cut
+from untildone.core.text import cut
 from untildone.core.threads import in_thread
 from untildone.core.tool import ToolSetContext
 from untildone.spec import AgentSpec
 
-if TYPE_CHECKING:
-    from untildone.core.output import OutputType
-
 DEFAULT_INSTRUCTIONS = "Do the user's task, with tools where they help. Then give a short answer."
-OUTPUT_INSTRUCTIONS = "Your final answer must be only JSON that fits this schema: {schema}"
 HOW_TO_WORK = """\
 # How to work
 - Read the code that a change touches before you make it, and follow the project's conventions.
@@ -37,9 +32,7 @@ git status --short --branch | sed -n '1,21p; 22s/.*/(and more)/p' || exit
 echo 'Latest commits:'; git log -5 --format='%h %<(80,trunc)%s' 2>/dev/null | sed 's/ *$//'; :"""
 
 
-async def system_prompt(
-    spec: AgentSpec, output: "OutputType | None", context: ToolSetContext
-) -> str:
+async def system_prompt(spec: AgentSpec, context: ToolSetContext) -> str:
     """What it says of the world is found once a run, so that a provider's cache keeps serving."""
     run, small = context.run, context.small_model
     parts = [spec.instructions or DEFAULT_INSTRUCTIONS]
@@ -54,8 +47,6 @@ async def system_prompt(
         )
         if project and not (small and len(project) > _LONGEST_FOR_A_SMALL_MODEL):
             parts.append(project)
-    if output:
-        parts.append(OUTPUT_INSTRUCTIONS.format(schema=as_json(output.schema)))
     return "\n\n".join(parts)
 
 
