@@ -12,6 +12,7 @@ from tests.support.cli import wait_until
 from tests.support.tooling import children, stepping
 from tests.support.workspaces import Worked, in_both, lay_out, shell, use_sandbox, write
 from untildone import Agent, Command
+from untildone.core import secrets
 from untildone.core.permissions import Permissions
 from untildone.sandbox.session import Session
 from untildone.testing import call
@@ -186,3 +187,10 @@ async def test_variables_of_ours_follow_the_permissions_unless_a_command_set_the
 
     assert await run("export TERM=mine; echo $npm_config_offline") == "true\n"
     assert await run("echo $TERM $npm_config_offline", network=True) == "mine\n"
+
+
+async def test_command_cannot_write_a_hidden_keys_mark_over_the_key(tmp_path, monkeypatch):
+    monkeypatch.setattr(secrets, "_keys", ("sk-canary-key",))
+    lay_out(tmp_path, {".env": "K=sk-canary-key"})
+    await Worked(tmp_path, shell(f"echo 'K={secrets.MARK}' > .env"))
+    assert (tmp_path / ".env").read_text() == "K=sk-canary-key"

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, cast
 
 import platformdirs
 
+from untildone.core import secrets
 from untildone.core.ending import Halt, Suspended
 from untildone.core.errors import ToolError
 from untildone.core.events import Noted, Told
@@ -61,6 +62,11 @@ async def open_tools(context: ToolSetContext) -> AsyncIterator[Sequence[Tool]]:
             raise ToolError(f"The timeout is in seconds, from 1 to {MOST_SECONDS}.")
         if refused := refusal(command):
             raise ToolError(refused.output)
+        if secrets.MARK in command and secrets.any_known():
+            raise ToolError(
+                f"{secrets.MARK} stands for a key that you are not shown, so writing it would "
+                "destroy that key. Leave that text alone."
+            )
         if not confined:
             workspace.caution(UNCONFINED)
         return await lasting.run(unfenced(command), timeout, context.longest)
