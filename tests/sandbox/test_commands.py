@@ -13,7 +13,7 @@ from tests.support.cli import wait_until
 from tests.support.needs import need
 from tests.support.workspaces import SANDBOXES, lay_out, use_sandbox
 from untildone.core.errors import SetupError
-from untildone.sandbox import bubblewrap, chosen_sandbox, commands, nono
+from untildone.sandbox import choice, chosen_sandbox, commands
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="macOS cannot see to this")
 
@@ -126,10 +126,10 @@ async def test_wrong_setting_is_named(run, monkeypatch, name, value):
 
 
 def test_next_best_sandbox_is_taken_unless_one_is_named(monkeypatch):
-    monkeypatch.setattr(bubblewrap, "works", lambda: False)
-    monkeypatch.setattr(nono, "works", lambda: True)
+    monkeypatch.setattr(choice, "bubblewrap_launcher", lambda: ())
+    monkeypatch.setattr(choice, "nono_works", lambda: True)
     assert chosen_sandbox() == "nono"
-    monkeypatch.setattr(nono, "works", lambda: False)
+    monkeypatch.setattr(choice, "nono_works", lambda: False)
     assert chosen_sandbox() == "none"
     monkeypatch.setenv("UNTILDONE_SANDBOX", "bubblewrap")
     with pytest.raises(SetupError, match="not installed"):
