@@ -24,7 +24,7 @@ def pytest_collection_modifyitems(config, items):
 def home(tmp_path_factory, monkeypatch):
     """Every test has its own journal, and none of the user's settings or keys."""
     for name in list(os.environ):
-        if name.startswith("UNTILDONE_") or name.endswith("_API_KEY"):
+        if name.startswith("UNTILDONE_") or name.endswith(("_API_KEY", "_CUSTOM_HEADERS")):
             monkeypatch.delenv(name)
     folder = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("UNTILDONE_HOME", str(folder))

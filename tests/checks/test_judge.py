@@ -33,7 +33,7 @@ async def test_pass_needs_a_quote_from_the_answer_or_a_result(quote):
         verdict(True, "Weather?"),
         verdict(True, "It is right"),
         verdict(True, "Oslo"),
-        verdict(True, "Rain.").replace("true", '"true"'),
+        verdict(True, "Rain.").replace("true", '"partly"'),
         verdict(True, "Rain.")[:-5],
         "Looks good to me!",
         call("lookup", city="x"),

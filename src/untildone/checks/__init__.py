@@ -1,4 +1,4 @@
-"""What "done" means: a command, a Python function, or a criterion for a judge."""
+"""What "done" means: tests, a command, a Python function, or a criterion for a judge."""
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from untildone.checks.command import Command
 from untildone.checks.function import FunctionCheck
 from untildone.checks.judge import Judge
+from untildone.checks.tests import Tests
 from untildone.core.checks import SUBCLASS, Attempt, Check
 from untildone.core.errors import SetupError
 from untildone.core.events import CheckSpec
@@ -42,7 +43,7 @@ def _as_check(criterion: object) -> Check:
         if criterion.by not in ("program", "model"):
             raise SetupError(f'A check\'s `by` is "program" or "model", not {criterion.by!r}.')
         return criterion
-    raise SetupError(f"{criterion!r} is no check. Give a sentence, a Command or a function.")
+    raise SetupError(f"{criterion!r} is no check. Give a sentence, Tests, a Command or a function.")
 
 
 def checks_from(settings: CheckSettings) -> tuple[Check, ...]:
@@ -50,7 +51,10 @@ def checks_from(settings: CheckSettings) -> tuple[Check, ...]:
         Command(each) if isinstance(each, str) else Command(each.command, timeout=each.timeout)
         for each in settings.check
     )
-    return (*commands, *map(Judge, settings.until))
+    if settings.judge_tools and not settings.until:
+        raise SetupError("--judge-tools needs a criterion for the judge. Give one with --until.")
+    judges = (Judge(criterion, tools=settings.judge_tools) for criterion in settings.until)
+    return (*filter(None, [Tests.of(settings)]), *commands, *judges)
 
 
 def functions_of(checks: Sequence[Check]) -> list[object]:
@@ -68,6 +72,8 @@ def restore_checks(specs: Sequence[CheckSpec], known: Sequence[Check]) -> tuple[
         match None if SUBCLASS in spec.options else spec.kind:
             case "command":
                 return Command.restore(spec)
+            case "tests":
+                return Tests.restore(spec)
             case "judge":
                 return Judge.restore(spec)
             case "function" if found := FunctionCheck.restore(spec):

@@ -1,15 +1,23 @@
 """A shell command as a check."""
 
+import contextlib
 import os
 import re
+import shlex
 import shutil
 from typing import Literal
 
+from untildone.checks.output import failures_in
 from untildone.core.checks import Attempt, subclass_option
 from untildone.core.errors import SetupError
 from untildone.core.events import CheckResult, CheckSpec
+from untildone.core.threads import finished
+from untildone.loop.checks import NOTES
 
 _TAIL_CHARACTERS = 2_000
+_TEST_RUNNER = re.compile(
+    r"\b(py\.?test|unittest|jest|vitest|tox)\b|\b(npm|yarn|pnpm|go|cargo|make|run|node) (--)?test\b"
+)
 _QUOTED = r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|`[^`]*`|\$\([^()]*\)"""
 _SHOWS = (
     rf"\|&?\s*(?:tail|head|tee|cat)(?![^\s|&;)])(?:{_QUOTED}|[<>]&|&>|(?<!\s)\#|[^|&;()\n\#])*+"
@@ -51,8 +59,38 @@ class Command:
         tail = ran.output.strip()[-_TAIL_CHARACTERS:]
         ending = f"timed out after {self.timeout:g} s" if ran.timed_out else f"exit code {ran.code}"
         passed = ran.code == 0 and not ran.timed_out
-        feedback = "" if passed else f"{tail}\n({ending})".strip()
-        return CheckResult(self.command, passed, feedback=feedback, evidence=(tail or ending,))
+        feedback = "" if passed else f"{failures_in(ran.output)}\n({ending})".strip()
+        notes = await finished(lambda: self._notes(attempt)) if passed else []
+        details = {NOTES: notes} if notes else None
+        return CheckResult(
+            self.command, passed, "program", feedback, (tail or ending,), details=details
+        )
+
+    def _notes(self, attempt: Attempt) -> list[str]:
+        """What makes this pass weaker than it looks."""
+        from untildone.checks.scripts import scripts_of
+        from untildone.workspace import disk
+
+        def read(path: str) -> str:
+            with contextlib.suppress(OSError):
+                if attempt.workspace and not path.startswith(("/", "..")):
+                    return (
+                        disk.read(attempt.workspace, path, 100_000).decode(errors="replace") or "\n"
+                    )
+            return ""
+
+        changed = scripts_of(self.command, read) & {file.path for file in attempt.files}
+        notes = [
+            f"The run changed {path}, which `{self.command}` runs." for path in sorted(changed)
+        ]
+        if not attempt.files:
+            notes.append(f"`{self.command}` passed with no file changed.")
+        if _TEST_RUNNER.search(self.command):
+            quoted = shlex.quote(self.command)
+            notes.append(
+                f"--check trusts the exit code. To have the pass earned, use: --tests {quoted}"
+            )
+        return notes
 
 
 def require_command(command: object, timeout: object) -> None:

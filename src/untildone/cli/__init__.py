@@ -12,6 +12,7 @@ WRONG_COMMAND_LINE = 2
 # here so that listing them imports none.
 _COMMANDS = {
     "run": ("runs", "Work on a task until its checks pass."),
+    "verify": ("verify", "Check that any change earns its pass. It needs no model."),
     "chat": ("chat", 'Talk with an agent, and change what "done" means as you go.'),
     "resume": ("runs", "Go on with a run after a crash, a limit or a question."),
     "approve": ("runs", "Let a waiting call run, and go on."),
@@ -20,9 +21,12 @@ _COMMANDS = {
     "cancel": ("runs", "Interrupt a run, wherever it is running."),
     "runs": ("history", "List runs, the newest first."),
     "show": ("history", "Show what happened in a run."),
+    "report": ("verify", "Print what a run showed, as Markdown for a pull request."),
     "delete": ("history", "Delete runs, with their children and snapshots."),
     "diff": ("changes", "Show what a run changed in its workspace."),
     "undo": ("changes", "Put back what a run changed."),
+    "apply": ("changes", "Bring an isolated run's changes into your folder."),
+    "redo": ("changes", "Bring back what undo took away."),
     "world": ("world", "Have a creator write agents, which message each other."),
     "eval": ("evals", "Measure an agent on a file of cases."),
     "graph": ("graph", "Draw a workflow, or an agent's own loop."),

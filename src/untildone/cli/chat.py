@@ -13,6 +13,7 @@ from prompt_toolkit.output import create_output
 
 from untildone.agents.live import LiveAgent
 from untildone.checks import Command, Judge, restore_checks
+from untildone.checks.tests import Tests
 from untildone.cli.options import AgentOptions, Criteria, Limits
 from untildone.cli.terminal import can_prompt, console, plain
 from untildone.cli.watch import Watcher, exit_code
@@ -48,12 +49,15 @@ def chat(
 
 HELP = """\
 /until CRITERION   add a criterion for the judge; alone, it lists the checks
+/tests COMMAND     have the tests show that each task was done
 /check COMMAND     add a command that must succeed
 /clear             drop all checks
 /resume            go on with an interrupted turn
 /new               start a new conversation
 /exit              leave (or Ctrl-D)
 Alt-Enter starts a new line. Ctrl-C stops the turn."""
+
+_KINDS: dict[str, Callable[[str], Check]] = {"/until": Judge, "/check": Command, "/tests": Tests}
 
 
 class Chat:
@@ -111,11 +115,11 @@ class Chat:
         """Whether the line was one of our commands. A path such as /etc/hosts is none."""
         command, _, rest = line.partition(" ")
         match command:
-            case "/until" | "/check" | "/clear":
+            case "/until" | "/check" | "/tests" | "/clear":
                 if command == "/clear":
                     self._checks.clear()
                 elif rest.strip():
-                    self._checks.append((Judge if command == "/until" else Command)(rest.strip()))
+                    self._checks.append(_KINDS[command](rest.strip()))
                 names = "; ".join(check.spec.name for check in self._checks)
                 console().print(plain(f"Done means: {names or 'any answer'}"), style="dim")
             case "/new":

@@ -10,6 +10,7 @@ from rich import progress as bars
 from rich.table import Table
 from rich.text import Text
 
+from untildone.checks.tests.evidence import evidence_of
 from untildone.cli.terminal import console, one_line, plain, spent
 from untildone.core import events as ev
 from untildone.core.messages import Json
@@ -69,11 +70,8 @@ class ProgressView:
                 self._arguments[event.call] = event.arguments
             case ev.ToolFinished():
                 self._tool_line(event)
-            case ev.AttemptEnded() if not event.passed:
-                failed = [check for check in event.checks if check.failed]
-                for check in failed:
-                    why = _gist(check, 150)
-                    self._say(f"✗ attempt {event.attempt}: {one_line(check.name)}  {why}", "yellow")
+            case ev.AttemptEnded():
+                self._attempt_lines(event)
             case ev.Decided() if self._replay:
                 verb = "approved" if event.allow else "denied"
                 self._say(f"> {verb} {event.tool} {event.reason}", "bold")
@@ -86,6 +84,11 @@ class ProgressView:
                     self._say(f"  {_PLAN_MARKS[item['status']]} {one_line(item['text'])}", "cyan")
             case ev.Outcome():
                 self._outcome(event)
+
+    def _attempt_lines(self, event: ev.AttemptEnded) -> None:
+        when = "so far" if event.early else f"attempt {event.attempt}"
+        for check in (check for check in event.checks if check.failed):
+            self._say(f"✗ {when}: {one_line(check.name)}  {_gist(check, 150)}", "yellow")
 
     def _say(self, text: str, style: str = "") -> None:
         self._console.print(Text(plain(text), style), soft_wrap=True)
@@ -122,11 +125,18 @@ class ProgressView:
             one_place = self._replay or _same_file(self._stdout, self._console.file)
             if not (one_place and self._last_said == outcome.answer.strip()):
                 print(plain(outcome.answer), file=self._stdout, flush=True)
-        if outcome.checks:
-            self._console.print(_checks_table(outcome.checks))
+        if others := [check for check in outcome.checks if not evidence_of([check])]:
+            self._console.print(_checks_table(others))
+        if evidence := evidence_of(outcome.checks):
+            for line in evidence.lines():
+                self._say(line, "yellow")
+            self._say(
+                f"{evidence.command}: {', '.join(evidence.shown)}",
+                "red" if evidence.is_unmet else "green",
+            )
         for note in outcome.notes:
             self._say(f"Note: {note}", "yellow")
-        if outcome.detail:
+        if outcome.detail and not (evidence and outcome.reason == "review"):
             self._say(outcome.detail)
         for line in _ways_on(outcome):
             self._say(line)
@@ -163,6 +173,9 @@ def _checks_table(checks: Sequence[ev.CheckResult]) -> Table:
 
 def _gist(check: ev.CheckResult, room: int) -> str:
     """What a check found, in one line. A program says it last, and a judge first."""
+    if evidence := evidence_of([check]):
+        failing = (f"{each.test} {each.how}" for each in evidence.failures)
+        return one_line("; ".join([*evidence.problems, *failing] or evidence.shown), room)
     found = " | ".join(check.evidence) if check.passed else check.feedback
     if check.by == "program":
         found = _RULED_LINE.sub(" ", found)[-room:]
@@ -174,7 +187,9 @@ def _ways_on(outcome: ev.Outcome) -> list[str]:
     for pending in outcome.pending:
         if pending.reason != "question":
             lines += [
-                f"  {one_line(call_text(pending.tool, pending.arguments), 2000)}",
+                f"  {one_line(call_text(pending.tool, pending.arguments), 2000)}"
+                if pending.tool
+                else f"  untildone diff {run}",
                 f"  untildone approve {run} {pending.id}",
                 f"  untildone deny {run} {pending.id} --reason WHY",
             ]

@@ -23,6 +23,8 @@ async def settle(runtime: Runtime, restore: Restore, outcome: Outcome) -> Handle
     """Go on with a waiting run as the person says, or give None if they leave it waiting."""
     try:
         if not outcome.pending or outcome.reason == "question":
+            if outcome.reason == "blocked":
+                console().print(Text(plain(outcome.answer or "")))
             console().print(Text(plain(outcome.detail), "bold yellow"))
             reply = await _ask("Your reply (Enter leaves it waiting): ")
             return await runtime.resume(outcome.run, restore, reply) if reply else None
@@ -39,12 +41,15 @@ async def settle(runtime: Runtime, restore: Restore, outcome: Outcome) -> Handle
 
 async def _choose(pending: Pending) -> str:
     # In full: what is not shown cannot be approved.
-    console().print(Text(plain(call_text(pending.tool, pending.arguments)), "bold yellow"))
+    asked = call_text(pending.tool, pending.arguments) if pending.tool else pending.question
+    console().print(Text(plain(asked), "bold yellow"))
     for line in plain(pending.preview).splitlines():
         console().print(Text(line, _DIFF_STYLES.get(line[:1], "")), soft_wrap=True)
     if pending.reason == "in_doubt":
         console().print(_IN_DOUBT)
         question, choices = "Run it again? [y]es, [n]o: ", ["yes", "no"]
+    elif pending.reason == "review":
+        question, choices = "The tests pass. Accept the work? [y]es, [n]o: ", ["yes", "no"]
     else:
         question, choices = "Allow? [y]es, [a]lways in this run, [n]o: ", ["yes", "always", "no"]
     while True:

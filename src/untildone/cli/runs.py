@@ -112,7 +112,7 @@ def approve(
     limits: Limits | None = None,
     json: JsonFlag = False,
 ) -> int:
-    """Let a waiting call run, and go on.
+    """Let a waiting call run, or accept a review, and continue.
 
     Args:
         run: Its id, or a unique start of it.
@@ -131,7 +131,7 @@ def deny(
     limits: Limits | None = None,
     json: JsonFlag = False,
 ) -> int:
-    """Refuse a waiting call, and go on.
+    """Refuse a waiting call, or send the worker back from a review.
 
     Args:
         run: Its id, or a unique start of it.

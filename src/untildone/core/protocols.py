@@ -53,6 +53,9 @@ class Workspace(Protocol):
         A workspace that is too large raises if this is `required`, and otherwise gets a caution.
         """
 
+    async def diff(self) -> str:
+        """Those changes as a unified diff."""
+
     def scratch_copy(self) -> AbstractAsyncContextManager[Permissions]:
         """A copy that is thrown away afterwards, as the permissions for commands in it."""
 

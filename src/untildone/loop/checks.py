@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from untildone.core.output import OutputType
 
 FEEDBACK = "Not done yet. {failures}\n\nFix this, then answer again."
+NOTES = "notes"  # the key in a result's details for what the outcome of a pass should mention
 UNDONE = "{path} is protected, so the change to it was undone."
 PROTECTED = "Protected files are unchanged"
 SETTLED = "The checks hold on the same files"
@@ -71,6 +72,8 @@ class Checks:
         ]
         feedback = FEEDBACK.format(failures="\n\n".join(failures + notes)) if failures else ""
         notes += [f"The user accepted this: {r.review}" for r in results if r.passed and r.review]
+        if not failures:
+            notes += [note for r in results for note in (r.details or {}).get(NOTES, ())]
         notes += await self.workspace.cautions() if self.workspace else ()
         fingerprint = _fingerprint(answer, attempt.files, results)
         files = _digest_of(await self.workspace.changes()) if self.workspace else ""

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct, structs
 
 from untildone.core.errors import SetupError
 from untildone.core.permissions import Permissions
-from untildone.core.settings import Positive, Setting, settings_of
+from untildone.core.settings import Amount, Positive, Setting, settings_of
 
 Texts: TypeAlias = tuple[str, ...]
 _TOOLS = (
@@ -156,7 +156,35 @@ class TimedCommand(Struct, frozen=True):
     timeout: Annotated[float, Meta(gt=0, le=1e9)] = 600
 
 
-class CheckSettings(Table, frozen=True):
+class TestsSettings(Table, frozen=True):
+    tests: Annotated[
+        str | None,
+        Setting(
+            "The command that runs the tests. A pass must be earned: see `verify --help`.",
+            "COMMAND",
+        ),
+    ] = None
+    fix: Annotated[
+        Texts, Setting("Only the failing tests whose id has this text must pass.", "TEST")
+    ] = ()
+    refactor: Annotated[bool, Setting("No test has to turn green, but the code must change.")] = (
+        False
+    )
+    hidden: Annotated[
+        str | None, Setting("A folder of tests that the worker cannot read.", "DIR", path=True)
+    ] = None
+    may_change: Annotated[
+        Texts, Setting("Tests whose expectations may change without a review.", "GLOB")
+    ] = ()
+    tests_report: Annotated[
+        str | None, Setting("The JUnit XML that an unknown runner writes.", "GLOB")
+    ] = None
+    tests_timeout: Annotated[
+        Amount | None, Setting("Seconds for one run of the tests (default: 600).", "SECONDS")
+    ] = None
+
+
+class CheckSettings(TestsSettings, frozen=True):
     until: Annotated[
         Texts, Setting("A criterion in plain words, for a judge. Repeat it for more.", "CRITERION")
     ] = ()
@@ -164,6 +192,7 @@ class CheckSettings(Table, frozen=True):
         tuple[str | TimedCommand, ...],
         Setting("A command that must exit with 0. Repeat it for more.", "COMMAND"),
     ] = ()
+    judge_tools: Annotated[bool, Setting("Let the judge read and search the workspace.")] = False
 
 
 def workspace_path(folder: str | os.PathLike[str]) -> str:

@@ -7,30 +7,45 @@ from untildone.core.checks import Attempt
 from untildone.core.messages import AssistantMessage, Message, ToolMessage, UserMessage
 from untildone.core.text import as_text, cut
 
-_OUR_TAGS = re.compile(r"<(?=/?\s*(?:conversation|files|file|answer|earlier_feedback)\b)", re.I)
+_OUR_TAGS = re.compile(
+    r"<(?=/?\s*(?:conversation|files|file|diff|checks|answer|earlier_feedback)\b)", re.I
+)
 _SHORTEST_PIECE = 200
 _SHORT_QUOTE = 3
 _FILLERS = re.compile(r"[a-z]|an|the|is|are|was|be|it|of|to|in|on|at|and|or|that|this", re.I)
 
 
-class Evidence:
+class JudgeView:
     """About `room` characters. Long pieces are cut before any is left out."""
 
-    def __init__(self, attempt: Attempt, criterion: str, room: int) -> None:
+    def __init__(self, attempt: Attempt, criterion: str, diff: str, room: int) -> None:
         answer = _inert(cut(attempt.answer, room // 3))
         self._quotable = [answer]
-        files = self._files(attempt, room // 3)
-        conversation = self._conversation(attempt, room - len(answer) - len(files))
+        self.room, self.read = room, 0
+        diff, checks = self._diff(diff, room // 4), self._checks(attempt, room // 10)
+        files = self._files(attempt, room // 3 - len(diff) // 2)
+        conversation = self._conversation(
+            attempt, room - sum(map(len, (answer, diff, checks, files)))
+        )
         earlier = [r.feedback for r in attempt.earlier if r.name == criterion and r.feedback]
         # The answer comes first, since a small model takes what it read last for the facts.
         sections = {
             "answer": answer,
             "conversation": conversation,
             "files": files,
+            "diff": diff,
+            "checks": checks,
             "earlier_feedback": _inert(cut("\n".join(earlier), room // 10)),
         }
         shown = [f"<{tag}>\n{text}\n</{tag}>" for tag, text in sections.items() if text]
         self.text = "\n\n".join([*shown, f"Success criterion: {criterion}\nGive your verdict."])
+
+    def add_read(self, text: str) -> str:
+        """What one of the judge's own tools gave, cut to size. It may quote that too."""
+        text = cut(text, max(self.room // 4 - self.read // 4, _SHORTEST_PIECE))
+        self.read += len(text)
+        self._quotable += [_inert(text), _inert(re.sub(r"(?m)^ *\d+[\t:|]", "", text))]
+        return text
 
     def verified(self, quotes: Iterable[str]) -> tuple[str, ...]:
         """The quotes that are really in the answer, a tool result or a file, white space aside."""
@@ -47,6 +62,33 @@ class Evidence:
             return _has_meaning(quote) and any(map(whole.search, self._quotable))
 
         return tuple(quote for quote in dict.fromkeys(quotes) if quote.strip() and is_there(quote))
+
+    def _diff(self, diff: str, room: int) -> str:
+        """A new file is shown whole among the files."""
+        pieces = [
+            each
+            for each in re.split(r"(?m)^(?=diff --git )", diff)
+            if "\n@@ " in each and "\n--- /dev/null" not in each
+        ]
+        pieces = [
+            each[each.index("\n--- ") + 1 :] for each in pieces[: max(1, room // _SHORTEST_PIECE)]
+        ]
+        share = _fair_share([len(each) for each in pieces], room)
+        shown = _inert("".join(cut(each, share) for each in pieces)).strip()
+        self._quotable += [shown, re.sub(r"(?m)^-.*|^[+ ]", "", shown)]
+        return shown
+
+    def _checks(self, attempt: Attempt, room: int) -> str:
+        programs = [result for result in attempt.results if result.by == "program"]
+        found = [" ".join(result.evidence)[-(room // len(programs)) :] for result in programs]
+        self._quotable += map(_inert, found)
+        return _inert(
+            "\n".join(
+                f"Passed: {r.name}\n{text}".strip()
+                for r, text in zip(programs, found, strict=True)
+                if r.evidence
+            )
+        )
 
     def _files(self, attempt: Attempt, room: int) -> str:
         if not attempt.files:
