@@ -1,6 +1,7 @@
 import asyncio
 import inspect
 
+import anyio
 import pytest
 
 from tests.support.server import ScriptedServer
@@ -57,6 +58,18 @@ async def test_cancelling_the_caller_interrupts_the_run():
     [summary] = await Runtime().journal.runs()
     assert summary.status == "interrupted"
     assert (await Agent(ScriptedModel(["hi"])).resume(summary.run)).answer == "hi"
+
+
+async def test_cancel_scope_of_a_web_framework_interrupts_the_run():
+    agent = Agent(ScriptedModel(["hi"], delay=60))
+    with anyio.CancelScope() as scope:
+        async for event in agent.stream("go"):
+            if event.type == "configured":
+                scope.cancel()
+    async with asyncio.timeout(30):
+        while not (outcome := await agent.get(event.run)):
+            await asyncio.sleep(0.01)
+    assert outcome.status == "interrupted"
 
 
 async def test_leaving_a_stream_interrupts_the_run():

@@ -112,9 +112,8 @@ async def test_servers_are_kept_and_their_config_may_be_a_dict_or_be_reformatted
 
     config = {"mcpServers": {"pids": {"command": sys.executable, "args": ["-c", SERVER]}}}
     async with Agent(ScriptedModel(script), [config]) as agent:
-        first = await agent.run("Which?")
+        first = await agent.approve((await agent.run("Which?")).run, always=True)
         assert (await agent.resume(first.run, "And now?")).answer == first.answer
-    assert first.status == "answered", first.detail
     assert first.answer.isdigit() and not Path("/proc", first.answer).exists()
 
     (file := tmp_path / "mcp.json").write_text(json.dumps(config))

@@ -19,7 +19,7 @@ from untildone.core.protocols import Model
 from untildone.core.settings import MODEL_SETTINGS, ModelSettings, is_list, settings_of
 from untildone.core.text import did_you_mean
 from untildone.spec.settings import AgentSettings, CheckSettings, Strategy, TimedCommand
-from untildone.tools.configfile import read_config
+from untildone.tools.configfile import read_config, require_plain_spaces
 
 _SETTINGS = settings_of(AgentSettings) | settings_of(CheckSettings) | settings_of(Strategy)
 _TOP = ("model", *MODEL_SETTINGS, *_SETTINGS, "mcp", "budget")
@@ -122,6 +122,8 @@ def _well_spelt(config: Json) -> Json:
             raise SetupError(f"There is no key {written!r}.{_top_level_hint(key)}")
         if key in given:
             raise SetupError(f"{key} is given twice, once as {written}. Keep one.")
+        if key not in ("instructions", "until", "extra_body", "judge_prompt"):
+            require_plain_spaces(key, value)
         alone = key in _SETTINGS and is_list(_SETTINGS[key][0]) and isinstance(value, str | dict)
         given[key] = [value] if alone else value
     _require_known("budget", given.get("budget"), _LIMITS)

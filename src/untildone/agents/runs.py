@@ -52,6 +52,11 @@ class StoredRuns(Generic[Output]):
             status=status, metadata=as_metadata(metadata) or None, limit=limit, offset=offset
         )
 
+    async def summary(self, run: str) -> RunSummary:
+        """A run's line in `runs`. Its `metadata` can say whose it is."""
+        runtime = self._runtime.holding(run)
+        return await runtime.journal.summary(await runtime.exactly(run))
+
     async def messages(self, run: str) -> list[dict[str, Any]]:
         """The whole conversation as JSON data, which `run(history=...)` takes."""
         return write_history((await self._state(run)).conversation.history)

@@ -91,8 +91,8 @@ class Tool(Generic[_P, _R]):
     def __post_init__(self) -> None:
         if not _NAME.fullmatch(self.name):
             raise SetupError(
-                f"{self.name!r} cannot name a tool. Use 1 to 64 letters, digits, _ or -, "
-                "as in tool(function, name='lookup')."
+                f"{self.name!r} cannot name a tool. Use 1 to 64 ASCII letters, digits, _ or -, "
+                "with no accent, as in tool(function, name='lookup')."
             )
         object.__setattr__(self, "__wrapped__", self.function)  # for `inspect.signature`
 

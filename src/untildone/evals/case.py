@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any, Literal, TypeAlias, TypeVar, get_args
@@ -156,18 +157,24 @@ def _calls(given: Calls, field: str) -> tuple[Call, ...]:
     def spelled_out(call: Any) -> Any:
         if isinstance(call, Mapping) and len(call) == 1 and "name" not in call:
             [(name, arguments)] = call.items()
-            return {"name": name, "arguments": arguments or {}}
-        return call
+            call = {"name": name, "arguments": arguments or {}}
+        named = isinstance(call, Mapping) and isinstance(call.get("name"), str)
+        return {**call, "name": _composed(call["name"])} if named else call
 
     example = 'search, add(a=1, unit="cm")'
     calls: list[Any] = []
     try:
         for each in _several(given):
-            calls += read_calls(each) if isinstance(each, str) else [spelled_out(each)]
+            calls += read_calls(_composed(each)) if isinstance(each, str) else [spelled_out(each)]
     except ValueError as error:
         cause = str(error) or "a bracket or a quote is not closed"
         raise SetupError(f"{field} cannot be read: {cause}. Write it like {example}.") from None
     return _converted(calls, Call, field, example)
+
+
+def _composed(text: str) -> str:
+    """macOS can save an accent as a character of its own."""
+    return unicodedata.normalize("NFC", text)
 
 
 def _mocks(given: Any) -> tuple[Mock, ...]:

@@ -8,6 +8,7 @@ from untildone.evals import documents, tables
 from untildone.evals.case import Case
 from untildone.evals.documents import BadLine, Records
 from untildone.evals.fields import case_from
+from untildone.tools.configfile import as_typed
 
 LARGEST_FILE = 50_000_000
 MOST_CASES = 50_000
@@ -70,4 +71,4 @@ def _records(file: Path) -> Records:
         ) from None
     if "\0" in text:
         raise SetupError(f"It is not {suffix} text. Save it again, as UTF-8.")
-    return _TEXT_FORMATS[suffix](text.replace("\r\n", "\n").replace("\r", "\n"))
+    return _TEXT_FORMATS[suffix](as_typed(text))

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import yaml
 
 from untildone.core.errors import SetupError
+from untildone.tools.configfile import ODD_SPACE, likely_cause
 
 Records: TypeAlias = Iterator[tuple[int, Any]]
 
@@ -16,6 +17,9 @@ DEEPEST = 50
 MOST_VALUES = 100_000  # in one case; YAML's aliases can multiply a few lines into billions
 _TOO_LARGE = f"A case may nest {DEEPEST} deep and hold {MOST_VALUES:,} values. Make this simpler."
 _GAP = re.compile(r"(?:[\s,\ufeff\x1a]+|(?:#|//).*)*+")
+_YAML_LAYOUT = re.compile(
+    rf"^(?:[ -]|{ODD_SPACE})*+(?:[\w./-]++:(?: |{ODD_SPACE})*+)?", re.MULTILINE
+)
 _LIST_OPENING = re.compile(r'(?P<wrapped>\{\s*"cases"\s*:\s*)?\[')
 
 
@@ -38,7 +42,8 @@ def json_records(text: str) -> Records:
             record, place = decoder.raw_decode(text, place)
         except json.JSONDecodeError as error:
             at = f"line {error.lineno}, column {error.colno}"
-            raise BadLine(line, f"This is not valid JSON: {error.msg} ({at}).") from None
+            cause = likely_cause(text, error.lineno)
+            raise BadLine(line, f"This is not valid JSON: {error.msg} ({at}).{cause}") from None
         except RecursionError:
             raise BadLine(line, _TOO_LARGE) from None
         except (ValueError, ArithmeticError) as error:
@@ -49,6 +54,8 @@ def json_records(text: str) -> Records:
 def yaml_records(text: str) -> Records:
     """A list of cases, alone or under `cases`, or one case a document."""
     line = 1
+    if re.search(ODD_SPACE, text):  # where YAML wants a space, it would silently read one as text
+        text = _YAML_LAYOUT.sub(lambda layout: re.sub(ODD_SPACE, " ", layout[0]), text)
     try:
         loader = _LiteralLoader(text)
         while loader.check_node():
@@ -58,8 +65,9 @@ def yaml_records(text: str) -> Records:
                     yield line, _within_limits(line, record)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else line
-        hint = "Check the indentation, and put text with a colon or a # in quotes."
-        raise BadLine(line, f"This is not valid YAML: {error.problem}. {hint}") from None
+        usual = " Indent with spaces, and put text with a colon or a # in quotes."
+        hint = likely_cause(text, line) or usual
+        raise BadLine(line, f"This is not valid YAML: {error.problem}.{hint}") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise BadLine(line, "YAML allows no control character. Remove it.") from None

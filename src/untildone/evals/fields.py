@@ -9,6 +9,7 @@ from untildone.core.errors import SetupError
 from untildone.core.messages import Json
 from untildone.evals import words
 from untildone.evals.case import Case, as_text
+from untildone.tools.configfile import require_plain_spaces
 
 _OTHER_NAMES = {
     "task": [],
@@ -59,6 +60,8 @@ def case_from(record: Any) -> Case:
     if "task" not in given:
         raise SetupError("The case has no task. Give it one, or remove it.")
     for field, value in given.items():
+        if field in ("check", "protect", "tests"):
+            require_plain_spaces(field, value)
         given[field] = _read(field, value)
     return Case(**given)
 

@@ -77,6 +77,10 @@ def _require_well_spelt(case: Case, names: Sequence[str]) -> None:
         if call.name not in names and (near := get_close_matches(plain, by_plain_name, 1, 0.85)):
             meant = by_plain_name[near[0]]
             raise SetupError(f"There is no tool {call.name!r}. Did you mean {meant}?")
+        if not call.name.isascii():
+            raise SetupError(
+                f"There is no tool {call.name!r}: a tool's name is ASCII, with no accent."
+            )
 
 
 def _invented(tools: Sequence[Tool], mocks: Sequence[Mock]) -> list[Tool]:

@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 from untildone.core.errors import SetupError
 from untildone.evals.documents import BadLine, Records, yaml_records
 from untildone.evals.fields import field_named, require_known
+from untildone.tools.configfile import FENCE
 
 Rows: TypeAlias = Iterable[tuple[int, list[str]]]
 
@@ -22,6 +23,14 @@ LARGEST_UNPACKED = 200_000_000
 _LINES_ABOVE_HEADER = 50
 _NO_HEADER = "No row has a column headed task. Add a header row, such as: task,expect"
 _STRUCTURED = ("calls", "forbidden", "files", "mocks", "protect")
+_TOTAL = re.compile(
+    r"(grand |sub-?)?(totals?|totale|totaal|sum|summe|summa|suma|somme|gesamt"
+    r"|average|合計|合计|итого)"
+    r"\W*(\d+\W*(\w+\W*)?)?",
+    re.IGNORECASE,
+)
+_BULLET = re.compile(r"^\s*(?:[-*•]|\d+[.)]) +", re.MULTILINE)
+_STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 
 
 def csv_records(text: str) -> Records:
@@ -70,19 +79,48 @@ def _records(rows: Rows) -> Records:
         raise BadLine(line, str(error)) from None
     width = max(place for place, heading in enumerate(header, 1) if heading.strip())
     for line, cells in rows:
-        if cells == header or not "".join(cells).strip():
+        named = {field_named(h): cell.strip() for h, cell in zip(header, cells, strict=False)}
+        if re.fullmatch(FENCE, "".join(cells).strip()):
+            raise BadLine(line, "This is a Markdown fence. Remove it and the text after it.")
+        if cells == header or not "".join(cells).strip() or _is_total(cells, named.get("task", "")):
             continue
         if stray := "".join(cells[width:]).strip():
             hint = "Name its column, or put text that holds the separator in double quotes."
             raise BadLine(line, f"{stray[:40]!r} stands under no heading. {hint}")
         pairs = zip(header, cells, strict=False)
-        yield line, {heading: _value(line, heading, cell.strip()) for heading, cell in pairs}
+        literal = named.get("match", "").lower() not in ("", "words")  # such as the regex [a-z]
+        yield line, {h: _value(line, h, cell.strip(), literal) for h, cell in pairs}
 
 
-def _value(line: int, heading: str, cell: str) -> Any:
+def _is_total(cells: list[str], task: str) -> bool:
+    label = next(cell.strip() for cell in cells if cell.strip())
+    return bool(_TOTAL.fullmatch(label)) and (task == label or not task.strip("0123456789.,"))
+
+
+def _listed(field: str, cell: str) -> Any:
+    """A cell's list of texts, in brackets or with bullets. Any other cell is one text."""
+    lines = cell.splitlines()
+    if len(lines) > 1 and all(map(_BULLET.match, lines)):
+        return [_BULLET.sub("", each) for each in lines]
+    # A command may well be in brackets: [ -f notes.txt ].
+    if re.match(r"\[[\"']" if field == "check" else r"\[", typed := cell.translate(_STRAIGHT)):
+        with contextlib.suppress(ValueError):
+            [(_, items)] = yaml_records(f"[{cell if cell[1:2] == typed[1:2] else typed}]")
+            if items and not any(isinstance(each, dict | list | None) for each in items):
+                return items
+    return cell
+
+
+def _value(line: int, heading: str, cell: str, literal: bool) -> Any:
     field = field_named(heading)
     if field and re.fullmatch(r"#(N/A|(REF|VALUE|DIV/0|NUM|NULL)!|NAME\?)", cell):
-        raise BadLine(line, f"{field} holds the spreadsheet error {cell}. Mend its formula.")
+        raise BadLine(line, f"{field} holds the spreadsheet error {cell}. Fix its formula.")
+    if field in ("until", "check") or (field == "expect" and not literal):
+        return _listed(field, cell)
+    if field == "protect" and not cell.startswith("["):
+        return re.split(r"\s*[,;\n]\s*(?![^{]*\})", _BULLET.sub("", cell)) if cell else cell
+    if field in ("calls", "forbidden"):
+        cell = _BULLET.sub("", cell) if _BULLET.match(cell) else cell
     if field not in _STRUCTURED or not cell.startswith(("[", "{")):
         return cell
     try:

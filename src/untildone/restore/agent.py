@@ -44,8 +44,9 @@ def restore(
     given = functions_of((*(policy.until or ()), *(policy.turn_until or ())))
     recheck = any(function not in functions_of(policy.checks) for function in given)
     specs = tuple(check.spec for check in checks)
+    work = partial(MethodType(program, agent), checks)
     return Restored(
-        partial(MethodType(program, agent), checks),
+        work,
         agent.spec,
         specs,
         recheck,

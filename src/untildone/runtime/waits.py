@@ -21,7 +21,8 @@ async def _attended(runtime: Runtime, handle: Handle) -> AsyncIterator[None]:
     try:
         yield
     except (asyncio.CancelledError, GeneratorExit) as leaving:
-        await (handle.interrupt() if handle.is_child else runtime.cancel(handle.run))
+        # Shielded, since a web framework built on anyio cancels every further await too.
+        await asyncio.shield(handle.interrupt() if handle.is_child else runtime.cancel(handle.run))
         leaving.add_note(f"Run {handle.run} was interrupted, and can be resumed.")
         raise
 

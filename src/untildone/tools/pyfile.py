@@ -11,6 +11,7 @@ from types import ModuleType
 
 from untildone.core.errors import SetupError
 from untildone.core.tool import Tool, ToolSetContext, ToolSetSpec
+from untildone.tools.configfile import likely_cause
 
 _loading: ContextVar[bool] = ContextVar("loading", default=False)
 
@@ -47,8 +48,12 @@ def import_file(name: str | Path) -> tuple[ModuleType, ToolSetSpec]:
             del sys.modules[module_name]
             frames = traceback.extract_tb(error.__traceback__)
             lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+            cause = ""
+            if isinstance(error, SyntaxError) and error.filename == str(path):
+                cause = likely_cause(source.decode(errors="replace"), error.lineno or 1)
             raise SetupError(
-                f"{name}{''.join(lines[-1:])} cannot be loaded: {type(error).__name__}: {error}"
+                f"{name}{''.join(lines[-1:])} cannot be loaded: "
+                f"{type(error).__name__}: {error}{cause}"
             ) from error
         finally:
             _loading.reset(loading)
