@@ -194,3 +194,12 @@ async def test_command_cannot_write_a_hidden_keys_mark_over_the_key(tmp_path, mo
     lay_out(tmp_path, {".env": "K=sk-canary-key"})
     await Worked(tmp_path, shell(f"echo 'K={secrets.MARK}' > .env"))
     assert (tmp_path / ".env").read_text() == "K=sk-canary-key"
+
+
+@pytest.mark.parametrize("has_bash", [True, False])
+async def test_error_names_the_commands_own_line_in_either_shell(tmp_path, monkeypatch, has_bash):
+    if not has_bash:
+        which = shutil.which
+        monkeypatch.setattr(shutil, "which", lambda n, **k: None if n == "bash" else which(n, **k))
+    worked = await Worked(tmp_path, shell("export A='a\nb'"), shell('echo "$A"\nnosuch\n:'))
+    assert re.match(r"a\nb\n.* 2: .*nosuch", worked.results[1]), worked.results

@@ -34,13 +34,13 @@ echo "[ended $?]"; done <{requests}"""
 _ENDED = re.compile(rb"\[ended (\d+)\]\n")
 # It is joined into one line, so that the line numbers in an error are the command's own. Of our own
 # variables it saves only those that a command has changed, since a resume may give others.
-_SCRIPT = r"""set --; for _n in {names}; do eval "_was_$_n=\$$_n"; done
+_SCRIPT = r"""set --; _command=$(cat {command}); for _n in {names}; do eval "_was_$_n=\$$_n"; done
 [ -s {state} ] && . {state} 2>/dev/null
 cd -- {folder} 2>/dev/null || {{ pwd >{cwd}; echo {gone}; exit 1; }}
 _keep() {{ eval "[ \"\${{$1+x}}\" ] || echo unset $1; [ \"\$$1\" != \"\$_was_$1\" ] || unset $1"; }}
 _save() ( set +eux; pwd >|{cwd}; exec >|{state}; for _n in {names}; do _keep "$_n"; done
 unset SHLVL; export -p; typeset -f )
-trap '{{ _save || :; }} 2>/dev/null' EXIT; eval {command}
+trap '{{ _save || :; }} 2>/dev/null' EXIT; eval "$_command"
 {{ _code=$?; _save || :; exit $_code; }} 2>/dev/null""".replace("\n", "; ")
 
 
@@ -160,9 +160,10 @@ class Session:
             folder=self.cwd.replace("\0", "") or ".",
             gone=f"The folder {self.cwd!r} is gone, so the command was not run.",
             names=environment,
-            command=command,
+            command=self._outputs / ".command",
         )
-        (self._outputs / ".next").write_bytes(script.encode(errors="replace"))
+        (self._outputs / ".next").write_bytes(os.fsencode(script))
+        (self._outputs / ".command").write_bytes(command.encode(errors="replace"))
 
 
 class _Loop(Output):
