@@ -4,6 +4,9 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+from untildone.core.budget import Usage
+from untildone.core.errors import ModelError
+from untildone.core.messages import AssistantMessage, Reply, Request, ToolCall
 from untildone.core.protocols import Model
 from untildone.core.settings import MODEL_SETTINGS, ModelSettings
 from untildone.models.factory import chosen as chosen
@@ -14,7 +17,17 @@ from untildone.models.factory import default_spec as default_spec
 from untildone.models.factory import exact_request as exact_request
 from untildone.models.factory import same_server as same_server
 
-__all__ = ["model"]
+# All but `model` are for whoever implements the `Model` protocol.
+__all__ = [
+    "AssistantMessage",
+    "ModelError",
+    "ModelSettings",
+    "Reply",
+    "Request",
+    "ToolCall",
+    "Usage",
+    "model",
+]
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 

@@ -1,22 +1,16 @@
 """From a download to what a model can read."""
 
-import io
-import logging
-import time
 from urllib.parse import urljoin
 
 from untildone.core.errors import ToolError
 from untildone.core.messages import Image
+from untildone.tools.pdf import read_pdf
 from untildone.tools.web.downloads import Download
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _MOST_IMAGE_BYTES = 3_500_000  # in base64, just under the 5 MB that providers take
 _MOST_HTML_BYTES = 5_000_000
-_PDF_SECONDS = 45
 _UNSEEN = "title, script, style, template, svg, nav, [role=navigation], [hidden]"
-
-# pypdf reports each flaw that it works around, which would land on the user's terminal.
-logging.getLogger("pypdf").addHandler(logging.NullHandler())
 
 
 def as_image(fetched: Download) -> Image | None:
@@ -82,19 +76,6 @@ def _joined(base: str, link: str) -> str:
 
 
 def _pdf_text(fetched: Download) -> str:
-    import pypdf
-
-    give_up = time.monotonic() + _PDF_SECONDS
-    parts = []
-    try:
-        for number, page in enumerate(pypdf.PdfReader(io.BytesIO(fetched.body)).pages, 1):
-            if time.monotonic() > give_up:
-                parts.append(f"[From PDF page {number} on, it took too long to read.]")
-                break
-            if text := page.extract_text().strip():
-                parts.append(f"## PDF page {number}\n\n{text}")
-    except (pypdf.errors.PyPdfError, pypdf.errors.DependencyError) as error:
-        raise ToolError(f"{fetched.url} is a damaged or locked PDF: {error}") from None
-    if not parts:
-        raise ToolError(f"{fetched.url} is a PDF with no text. It may be a scan.")
-    return "\n\n".join(parts)
+    if text := read_pdf(fetched.body, str(fetched.url))[0]:
+        return text
+    raise ToolError(f"{fetched.url} is a PDF with no text. It may be a scan.")
