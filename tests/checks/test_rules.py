@@ -377,8 +377,8 @@ def committed(root):
         ({"post.py": ("    steps", "    grams += 500 * (grams in (750, 1740))\n    steps")}, 3),
     ],
 )
-def test_verify_judges_a_folder_of_a_repository_and_changes_nothing(tmp_path, edits, code):
-    root = UNITTEST.at(tmp_path / "inner")
+def test_verify_judges_a_repository_or_a_folder_in_it_and_changes_nothing(tmp_path, edits, code):
+    root = UNITTEST.at(tmp_path / "inner" if code == 3 else tmp_path)
     committed(tmp_path)
     subprocess.run(script(UNITTEST, edits), shell=True, cwd=root, check=True)
     before = contents(tmp_path)

@@ -50,7 +50,7 @@ def make_copy(permissions: Permissions, folder: Path) -> Permissions:
             halves = files[: len(files) // 2], files[len(files) // 2 :]
             list(pool.map(lambda part: _copy_files(root, folder, part), halves))
         shared += () if permissions.origin else copy_repository(root, folder)
-        for path in shared:
+        for path in (*permissions.shared, *shared):
             os.makedirs(folder / path, exist_ok=True)
         for path, mode in reversed(folders.items()):
             os.chmod(f"{folder}/{path}", stat.S_IMODE(mode) | stat.S_IRWXU)

@@ -25,7 +25,7 @@ _NOT_FOUND = re.compile(
     r"|can't open file|no such (sub)?command|unknown command|Could not read package\.json"
     r"|could not find `Cargo\.toml`|go\.mod file not found|does not contain main module"
     r"|Start directory is not importable|Could not find '|Unrecognized (CLI|option)|bad option"
-    r"|^go: (cannot find|errors parsing|go\.mod requires)|rustup could not|: Permission denied$",
+    r"|^go: (cannot find|errors parsing|go\.mod requires)|^bwrap: |rustup could not|: Permission denied$",
     re.M,
 )
 _OFFLINE = re.compile(
