@@ -3,11 +3,12 @@
 import json
 import os
 
+from tests.checks.projects import SEARCH_PATH
 from tests.support.server import Raw
 from tests.support.workspaces import lay_out
 from untildone.testing import call
 
-PATH = os.pathsep.join(["/opt/agents/bin", os.environ["PATH"]])
+PATH = os.pathsep.join(["/opt/agents/bin", SEARCH_PATH])
 _CODEX = """\
 model = "scripted"
 model_provider = "scripted"

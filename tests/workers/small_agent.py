@@ -28,7 +28,7 @@ def receive():
     return json.loads(line)
 
 
-def update(kind, **fields):
+def update(kind, /, **fields):
     params = {"sessionId": "any", "update": {"sessionUpdate": kind, **fields}}
     send(method="session/update", params=params)
 

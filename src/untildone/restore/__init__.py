@@ -12,6 +12,7 @@ __all__ = ["Policy", "restore"]
 # Each has `restore(state, policy)`, for the kinds that start with its key.
 KINDS = {
     "agent": "untildone.restore.agent",
+    "best_of": "untildone.best_of",
     "workflow": "untildone.workflow.restore",
     "world": "untildone.world.restore",
     "eval": "untildone.evals.restore",
@@ -21,6 +22,8 @@ KINDS = {
 def restore(state: RunState, policy: Policy) -> Restored:
     """Raises a `SetupError` that says what is missing here, or what the policy does not allow."""
     kind = state.started.kind
+    if kind == "map":
+        raise SetupError(f"Run {state.run} is a map. To continue it, call agent.map again.")
     if (home := KINDS.get(kind.partition(".")[0])) is None:
         raise SetupError(f"Run {state.run} is of the unknown kind {kind!r}. Upgrade untildone.")
     if policy.until is not None and kind not in ("agent", "best_of"):

@@ -4,10 +4,9 @@ import asyncio
 import contextlib
 import os
 import signal
-import sys
 import tempfile
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -112,7 +111,8 @@ async def started(
                 line = bubblewrap.command_line(_with_tools_frozen(grants), folder, program)
                 seen = grants.origin or seen
             elif sandbox == "nono":
-                line = nono.command_line(_for_nono(grants), folder, program)
+                hidden = [*grants.private, *filter(None, [grants.origin])]
+                line = nono.command_line(replace(grants, private=hidden), folder, program)
                 environment["TMPDIR"] = str(folder)
             else:
                 line = nono.watched(program)
@@ -157,24 +157,6 @@ def _with_tools_frozen(grants: Grants) -> Grants:
     paths = dict.fromkeys(path.resolve() for path in grants.readable)
     tools = [p for p in paths if not within(p, own) and not any(within(o, [p]) for o in own)]
     return replace(grants, frozen=[*grants.frozen, *tools])
-
-
-def _for_nono(grants: Grants) -> Grants:
-    if sys.platform == "darwin":
-        return replace(grants, frozen=[*grants.frozen, *filter(None, [grants.origin])])
-    hidden = [*grants.private, *filter(None, [grants.origin])]
-    writable = [*_all_but(hidden, Path("/")), *_all_but(grants.private, grants.root)]
-    return replace(grants, writable=[*writable, grants.root] if grants.origin else writable)
-
-
-def _all_but(hidden: list[Path], path: Path) -> Iterator[Path]:
-    """Landlock can only allow, so the folders that lead to a hidden path are left out too."""
-    if not any(within(each, [path]) for each in hidden):
-        yield path
-    elif path not in hidden:
-        with contextlib.suppress(OSError):
-            for child in path.iterdir():
-                yield from () if child.is_symlink() else _all_but(hidden, child)
 
 
 def _environment() -> dict[str, str]:

@@ -16,10 +16,9 @@ from untildone.core.messages import AssistantMessage, UserMessage
 from untildone.core.run import Run
 from untildone.core.settings import ModelSettings
 from untildone.core.text import as_json, cut
-from untildone.core.threads import finished
 from untildone.workers.process import LONGEST_LINE, Process, started
 from untildone.workers.programs import Program
-from untildone.workspace import Folder, diff
+from untildone.workspace import Folder
 
 if TYPE_CHECKING:
     from untildone.core.output import OutputType
@@ -109,7 +108,7 @@ class OutsideWorker(abc.ABC):
         said = [m for m in self.run.state.conversation.history if isinstance(m, UserMessage)]
         feedback = [m for m in said if m.origin in ("feedback", "correction")]
         recap = [m for m in said if m.origin in ("user", "notice") or m is feedback[-1]]
-        if patch := await finished(lambda: diff(self.run.state)):
+        if patch := await self.workspace.diff():
             recap.insert(1, UserMessage(DIFF.format(diff=cut(patch, LONGEST_TEXT))))
         return [UserMessage(self._instructions), *recap] if self._instructions else recap
 
