@@ -97,3 +97,35 @@ async def test_kill_before_any_write_of_ours_leaves_all_to_be_undone(
             break
         assert code == -9
     assert 10 < point < 99
+
+
+DIES_IN_A_WRITE = """
+rename = os.replace
+
+def replace(old, new, **folders):
+    if new == "b":
+        os.kill(os.getpid(), 9)
+    rename(old, new, **folders)
+
+os.replace = replace
+work(call("write_file", path="a", content="1"), call("write_file", path="b", content="2"), **%r)
+"""
+
+
+@pytest.mark.slow
+async def test_half_written_file_of_a_killed_run_is_removed_by_the_next_run(root):
+    assert (
+        subprocess.run([sys.executable, "-c", PRELUDE + DIES_IN_A_WRITE % {}], cwd=root).returncode
+        == -9
+    )
+    assert list(root.glob(".untildone-partial-*"))
+    await Worked(root)
+    assert not list(root.glob(".untildone-partial-*"))
+
+
+@pytest.mark.slow
+async def test_killed_run_continues_in_its_copy(root):
+    script = PRELUDE + DIES_IN_A_WRITE % {"isolate": True}
+    assert subprocess.run([sys.executable, "-c", script], cwd=root).returncode == -9
+    assert (await Worked(root).agent.resume((await latest()).run)).status == "answered"
+    assert (root / "a").read_text() == "old" and workspace.apply(await latest()) == ["a", "b"]
