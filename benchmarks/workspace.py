@@ -4,6 +4,7 @@ python benchmarks/workspace.py [FILES]
 """
 
 import asyncio
+import itertools
 import os
 import random
 import statistics
@@ -69,7 +70,7 @@ def work(root: Path, commands: list[str], isolate: bool = False) -> tuple[RunSta
     agent = Agent(model, ["shell"], workspace=root, isolate=isolate, budget=Budget(steps=99))
     outcome = agent.run_sync("go")
     assert outcome.status == "answered", outcome.detail
-    gaps = [later - earlier for earlier, later in zip(times, times[1:], strict=False)]
+    gaps = [later - earlier for earlier, later in itertools.pairwise(times)]
     return asyncio.run(Runtime().state(outcome.run)), gaps
 
 
@@ -98,7 +99,13 @@ def main(folder: Path, files: int) -> None:
 
     state, _ = work(root, ["sed -i '1~2s/line/changed/' long.txt"])
     theirs_diff = seconds(lambda: git(root, "diff", "long.txt"), 5)
-    report("A diff of 16,000 lines", seconds(lambda: workspace.diff(state), 5), theirs_diff, "git diff", 5)
+    report(
+        "A diff of 16,000 lines",
+        seconds(lambda: workspace.diff(state), 5),
+        theirs_diff,
+        "git diff",
+        5,
+    )
 
     (small := folder / "small").mkdir()
     (small / "big").write_bytes(os.urandom(40_000_000))

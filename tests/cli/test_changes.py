@@ -4,7 +4,8 @@ import pytest
 
 from tests.support.cli import untildone
 from tests.support.workspaces import Worked, lay_out, write
-from untildone.cli.changes import diff, undo
+from untildone.cli.changes import apply, diff, redo, undo
+from untildone.cli.history import delete
 from untildone.core.errors import RunConflict
 from untildone.runtime import Runtime
 from untildone.testing import call
@@ -53,3 +54,28 @@ def test_run_at_work_and_a_child_alone_cannot_be_undone(tmp_path):
     with Runtime().dispatcher.lock(run), pytest.raises(RunConflict, match="being driven"):
         undo(run)
     assert (tmp_path / "a").exists()
+
+
+def test_apply_undo_of_one_path_and_redo_say_what_they_did(tmp_path, capsys, monkeypatch):
+    root = lay_out(tmp_path, {"d/a": "old"})
+    run = work(root, write("d/a", "new"), write("d/b", ""), isolate=True)
+    monkeypatch.chdir(root / "d")
+    assert apply(run) == undo(run, "b") == redo(run) == 0
+    printed = capsys.readouterr()
+    assert printed.out.splitlines() == [
+        "Applied the change to d/a",
+        "Applied the change to d/b",
+        "Removed d/b",
+        "Redid the change to d/b",
+    ]
+    assert f"untildone redo {run}" in printed.err
+
+
+def test_delete_keeps_a_copy_that_was_never_applied_unless_forced(tmp_path, home):
+    run = work(tmp_path, write("a", "new"), isolate=True)
+    with pytest.raises(RunConflict, match="never applied"):
+        delete(run)
+    delete(older_than=0)
+    assert list(home.glob("copies/*/*/*/a"))
+    delete(run, force=True)
+    assert not list(home.glob("copies/*"))

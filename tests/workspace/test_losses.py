@@ -1,6 +1,7 @@
 """Ways in which a user's file could be lost or changed, and is not."""
 
 import errno
+import itertools
 import os
 import random
 import shutil
@@ -157,7 +158,7 @@ def test_key_is_hidden_wherever_the_pieces_of_a_text_end(key):
     for _ in range(200):
         ends = [0, *sorted(chance.sample(range(1, len(text)), chance.randint(1, 20))), len(text)]
         redactor = secrets.Redactor()
-        shown = "".join(redactor.feed(text[a:b]) for a, b in zip(ends, ends[1:], strict=False))
+        shown = "".join(redactor.feed(text[a:b]) for a, b in itertools.pairwise(ends))
         assert shown + redactor.held == text.replace(KEY, "[key removed]")
 
 

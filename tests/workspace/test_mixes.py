@@ -8,6 +8,7 @@ import contextlib
 import os
 import random
 import signal
+import subprocess
 
 import pytest
 
@@ -63,9 +64,8 @@ class Mix:
         names = self.chance.sample([*NAMES, "d", "ignored", "new"], 2)
         with Record(state.permissions, state.root).opened() as record:
             window = record.open_window((), confined=True)
-        os.system(
-            f"cd {state.permissions.workspace}; exec 2>&-; {self.chance.choice(verbs).format(*names)}"
-        )
+        command = self.chance.choice(verbs).format(*names)
+        subprocess.run(command, shell=True, cwd=state.permissions.workspace, capture_output=True)
         with record.opened():
             record.catch_up()
             window.close(recorded=True)

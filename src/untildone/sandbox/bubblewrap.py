@@ -31,6 +31,7 @@ def command_line(grants: Grants, scratch: Path, program: list[str]) -> list[str]
     fixed = _outermost([*grants.frozen, *grants.protected[:MOST_MOUNTED]])
     # A mount point cannot be renamed, so nothing frozen can be moved away with its folder.
     above = {folder for path in (*grants.frozen, *grants.private) for folder in path.parents}
+    above = {f for f in above if _below(f, [grants.root]) or not _below(f, grants.private)}
     for path in _outermost(p for p in grants.readable if not _below(p, grants.writable)):
         mounts[path] = ["--ro-bind-try", str(path)]
     for path in (*grants.writable, *above):

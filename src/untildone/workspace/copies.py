@@ -50,7 +50,8 @@ def make_copy(permissions: Permissions, folder: Path) -> Permissions:
             halves = files[: len(files) // 2], files[len(files) // 2 :]
             list(pool.map(lambda part: _copy_files(root, folder, part), halves))
         shared += () if permissions.origin else copy_repository(root, folder)
-        for path in (*permissions.shared, *shared):
+        shared = list(dict.fromkeys([*permissions.shared, *shared]))
+        for path in shared:
             os.makedirs(folder / path, exist_ok=True)
         for path, mode in reversed(folders.items()):
             os.chmod(f"{folder}/{path}", stat.S_IMODE(mode) | stat.S_IRWXU)
@@ -62,7 +63,7 @@ def make_copy(permissions: Permissions, folder: Path) -> Permissions:
         permissions,
         workspace=str(folder),
         origin=str(rules.home),
-        shared=tuple(dict.fromkeys([*permissions.shared, *shared])),
+        shared=tuple(shared),
         protect=(),
     )
 

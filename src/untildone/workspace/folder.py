@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import structs
 
 from untildone.core import secrets
-from untildone.core.ending import Ending
+from untildone.core.ending import Ending, Halt
 from untildone.core.errors import RunConflict, SetupError, ToolError
 from untildone.core.permissions import Permissions
 from untildone.core.protocols import FileChange
@@ -26,7 +26,7 @@ from untildone.workspace.record import Change, Record, Window, is_locked
 from untildone.workspace.rollback import plan, unapplied
 from untildone.workspace.rules import Rules, guard_imports
 from untildone.workspace.scan import Scanner, TooLarge, require_room
-from untildone.workspace.store import Entry, Store
+from untildone.workspace.store import Entry, SnapshotError, Store
 from untildone.workspace.tree import steers_tests
 
 _MOST_NAMED = 20
@@ -161,10 +161,16 @@ class Folder:
             self._too_large = True
             self.caution(f"Some changes may not have been recorded. {error}")
         try:
-            yield restored
-        finally:
-            if window:
-                restored += _few(await finished(lambda: self._close_window(window)))
+            try:
+                yield restored
+            finally:
+                if window:
+                    restored += _few(await finished(lambda: self._close_window(window)))
+        except SnapshotError as error:
+            if not isinstance(error.__cause__, OSError):
+                raise
+            # The call may have done its work. Left without a result, it is in doubt on a resume.
+            raise Halt(Ending("failed", detail=str(error))) from None
 
     def locate(self, given: str, *, to_write: bool = False) -> str:
         """A model's path, relative to the root and free of links. Raises `ToolError`."""
@@ -289,7 +295,7 @@ class Folder:
         with self._store.locked():
             for glob, each in zip(self.rules.protect, self._protections, strict=True):
                 for path in _few(each.hold()):
-                    self.caution(f"{path} is protected, and changed while the run was at rest.")
+                    self.caution(f"{path} is protected, and changed while the run was not working.")
                 if not each.files:
                     self.caution(f"No file matches the protected glob {glob}.")
             self._reported = len(self._store.load(self._log) or [])

@@ -136,13 +136,13 @@ class Record:
         return self
 
     @contextlib.contextmanager
-    def writing(self, wanted: Wanted) -> Iterator[None]:
+    def writing(self, wanted: Wanted, present: Wanted | None = None) -> Iterator[None]:
         """Around a write of ours. The old content is safe before the new one lands."""
         if self.windows:
             self.catch_up()
         parents = {each for path in wanted for each in disk.parents(path)}
         missing = [each for each in parents if not disk.status(self.store.root, each)]
-        before = {path: self._look(path) for path in [*missing, *wanted]}
+        before = {path: self._look(path, present or {}) for path in [*missing, *wanted]}
         for old in filter(None, before.values()):
             self.store.flush(old)
         self._notice_others(before)
@@ -295,9 +295,9 @@ class Record:
             return files[path]
         return self.store.look(path, save=True, like=like)
 
-    def _look(self, path: str) -> Entry | None:
-        change = self.touched.get(path)
-        return self.store.look(path, save=True, like=change.after if change else None)
+    def _look(self, path: str, present: Wanted) -> Entry | None:
+        like = self.touched[path].after if path in self.touched else None
+        return self.store.look(path, save=True, like=present.get(path, like))
 
     def _scan(self, *, strict: bool) -> Listing:
         if self._scanner is None or self._scanner.hidden != set(self._hidden):

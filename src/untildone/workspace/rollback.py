@@ -136,7 +136,7 @@ def take_back(record: Record, conflicts: Conflicts, paths: Collection[str] | Non
         )
         if now and not now.is_saved:
             record.facts.setdefault("aside", {})[path] = str(aside / path)
-    with record.writing(wanted):
+    with record.writing(wanted, reversal.present):
         record.store.put(wanted, aside, reversal.sources)
     record.touched = {p: c for p, c in record.touched.items() if p not in chosen or p in left}
     with contextlib.suppress(OSError):  # the files are back, which is what a second call finds
@@ -165,7 +165,7 @@ def bring_back(record: Record, conflicts: Conflicts) -> list[str]:
     reversal = _Reversal(record.store, backwards, kept)
     left = _left(reversal, conflicts, "redone")
     wanted = reversal.wanted(left)
-    with record.writing(wanted):
+    with record.writing(wanted, reversal.present):
         record.store.put(wanted, record.store.new_aside(record.run), kept | reversal.sources)
     for path in wanted.keys() & record.touched.keys():
         now, then = record.touched[path], undone[path]
