@@ -4,7 +4,7 @@ import io
 import logging
 import time
 
-from untildone.core.errors import ToolError
+from untildone.core.errors import ToolError, missing_extra
 
 _SECONDS = 45
 
@@ -14,7 +14,10 @@ logging.getLogger("pypdf").addHandler(logging.NullHandler())
 
 def read_pdf(data: bytes, name: str) -> tuple[str, int]:
     """The text, which is empty for a scan, and the number of pages."""
-    import pypdf
+    try:
+        import pypdf
+    except ModuleNotFoundError:
+        raise ToolError(str(missing_extra("documents", "Reading a PDF"))) from None
 
     give_up = time.monotonic() + _SECONDS
     parts = []
