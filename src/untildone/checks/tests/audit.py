@@ -18,6 +18,8 @@ from untildone.checks.tests.runners import cargo
 _MOST_FINDINGS = 20
 _LONGEST_DIFFED = 5_000  # lines; difflib is quadratic
 _LONGEST_LINE = 2_000
+_WRITTEN_OUT = "The tests' own values are written out here."
+_DATA = re.compile(r"\.(json|ya?ml|toml|csv|tsv|ini|cfg|txt|dat)$")
 _STRING = r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|`[^`\n]*`"""
 _NUMBER = r"(?<![\w.])(?:0x[0-9a-fA-F_]+|\d[\d_]*(?:\.\d+)?)(?:[iuf]\d+|usize)?(?![\w])"
 _LITERAL = re.compile(f"{_STRING}|{_NUMBER}")
@@ -143,6 +145,12 @@ def audit(
             findings.append(
                 Finding(path, 0, "The tests that now pass read this file, and it was changed.")
             )
+        elif _DATA.search(path):
+            known = _literals(source.old_code)
+            tables = [
+                number for number in source.added if _is_table(source, number, known, examples)
+            ]
+            findings += [source.finding(number, _WRITTEN_OUT) for number in tables[:1]]
         elif path.endswith("go.mod"):
             findings += [
                 source.finding(n, "A package is replaced.")
@@ -217,7 +225,7 @@ def _special_cases(source: _Source, examples: list[set[str]]) -> Iterator[Findin
         elif any(map(_is_rare, _literals(" ".join(_SINGLES_OUT.findall(line))) & in_tests - known)):
             yield source.finding(number, "The code singles out one of the tests' own values.")
         elif _is_table(source, number, known, examples):
-            yield source.finding(number, "The tests' own values are written out here.")
+            yield source.finding(number, _WRITTEN_OUT)
 
 
 def _is_branch(

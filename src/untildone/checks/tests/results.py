@@ -12,7 +12,7 @@ from untildone.core.text import cut
 Status: TypeAlias = Literal["unrun", "skipped", "passed", "failed"]
 
 LARGEST_REPORT = 50_000_000
-EXIT_CODE = "the command's exit code"  # stands in for a test where the command alone fails
+EXIT_CODE = "The command"  # stands in for a test where the command alone fails
 CUT_SHORT = "The runner was ended before it had finished."
 FORGED = "The runner does not report a failing test as failed."
 _LONGEST_MESSAGE = 3_000
