@@ -25,7 +25,8 @@ _NOT_FOUND = re.compile(
     r"|can't open file|no such (sub)?command|unknown command|Could not read package\.json"
     r"|could not find `Cargo\.toml`|go\.mod file not found|does not contain main module"
     r"|Start directory is not importable|Could not find '|Unrecognized (CLI|option)|bad option"
-    r"|^go: (cannot find|errors parsing|go\.mod requires)|^bwrap: |rustup could not|: Permission denied$",
+    r"|^go: (cannot find|errors parsing|go\.mod requires)|^bwrap: "
+    r"|rustup could not|: Permission denied$",
     re.M,
 )
 _OFFLINE = re.compile(
@@ -64,6 +65,9 @@ class Baseline(Struct):
             start = make_copy(source, folder / "start")
             if rewind:
                 rewind(root_of(start))
+            if goal.hidden and Path(goal.hidden).is_relative_to(source.home or ""):  # git has them
+                inside = Path(goal.hidden).relative_to(source.home or "")
+                shutil.rmtree(root_of(start) / inside, ignore_errors=True)
             lay_drafted(goal, root_of(start))
             installed.save(start, folder)
             return start

@@ -1,5 +1,6 @@
 """`cargo test`, through its plain output. Rust also keeps tests inside its source files."""
 
+import itertools
 import os
 import re
 import shlex
@@ -86,19 +87,25 @@ def read(probe: Probe, results: Results) -> None:
 
 def split(source: str) -> tuple[str, str]:
     """A source file without its tests, and those tests."""
-    code, tests = "", ""
-    depth, done, start = 0, 0, None
+    edges = [0, *(edge for span in test_spans(source) for edge in span), len(source)]
+    pieces = [source[start:end] for start, end in itertools.pairwise(edges)]
+    return "".join(pieces[::2]), "".join(f"\n{test}\n" for test in pieces[1::2])
+
+
+def test_spans(source: str) -> list[tuple[int, int]]:
+    """Where each item at the top level that is only for tests starts and ends."""
+    spans: list[tuple[int, int]] = []
+    depth, start = 0, None
     for token in _TOKEN.finditer(source):
         if token["test"]:
             if depth == 0 and start is None:
-                start = _with_attributes(source, token.start(), done)
+                start = _with_attributes(source, token.start(), spans[-1][1] if spans else 0)
             depth += token["test"].count("[") + token["test"].count("(")
         depth += (token[0] in ("(", "[", "{")) - (token[0] in (")", "]", "}"))
         if start is not None and depth == 0 and token[0] in ("}", ";"):
-            end = token.end() + source.startswith("};", token.start())
-            code, tests = code + source[done:start], f"{tests}\n{source[start:end]}\n"
-            done, start = end, None
-    return code + source[done:], tests
+            spans.append((start, token.end() + source.startswith("};", token.start())))
+            start = None
+    return spans
 
 
 def _with_attributes(source: str, start: int, earliest: int) -> int:
