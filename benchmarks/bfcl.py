@@ -1,10 +1,10 @@
 """BFCL simple on the embedded model: untildone, smolagents and the model card's own prompt.
 
-    python benchmarks/bfcl.py DATA --smolagents PYTHON
+    python benchmarks/bfcl.py DATA [--smolagents PYTHON] [--cases N]
 
 DATA holds the leaderboard's simple.jsonl and answers/simple.jsonl. PYTHON is an interpreter that
 has smolagents[openai]. All three get the same question, function, server and sampling, and their
-first reply is graded alike. Replies are kept in --replies, so a run that is cut short goes on.
+first reply is graded alike. Replies are kept in --replies, so a run that is cut short continues.
 """
 
 import argparse
@@ -30,19 +30,18 @@ from untildone.evals.statistics import sign_flip_test, wilson
 from untildone.events import Replied
 from untildone.models.chat import ChatModel
 from untildone.models.embedded import server_for
+from untildone.models.embedded.sources import DEFAULTS
 
 Contestant: TypeAlias = Callable[[Problem], Awaitable[Json]]  # gives `calls` and `text`
 
-REPOSITORY = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 LONGEST_REPLY = 256
-MODEL = models.model(f"local:{REPOSITORY}", temperature=0, max_output=LONGEST_REPLY, concurrency=1)
 
 
 @contextlib.asynccontextmanager
-async def untildone(_: argparse.Namespace) -> AsyncIterator[Contestant]:
+async def untildone(options: argparse.Namespace) -> AsyncIterator[Contestant]:
     async def first_reply(problem: Problem) -> Json:
         tool = Tool(**problem.function, function=lambda **_: "Not run.")
-        agent = Agent(MODEL, [tool], journal=":memory:", budget=Budget(steps=1))
+        agent = Agent(options.model, [tool], journal=":memory:", budget=Budget(steps=1))
         events = [event async for event in agent.stream(problem.question)]
         replies = [event for event in events if isinstance(event, Replied)]
         if not replies:
@@ -58,17 +57,20 @@ async def untildone(_: argparse.Namespace) -> AsyncIterator[Contestant]:
 
 
 @contextlib.asynccontextmanager
-async def card(_: argparse.Namespace) -> AsyncIterator[Contestant]:
-    readme = Path(hf_hub_download(REPOSITORY, "README.md")).read_text(encoding="utf-8")
-    [prompt] = re.findall(r'system_prompt = Template\("""(.*?)"""\)', readme, re.DOTALL)
-    template = SandboxedEnvironment().from_string(prompt)
-    server = await server_for(MODEL.settings)
-    chat = ChatModel(MODEL.settings, server.url, server.key)
+async def card(options: argparse.Namespace) -> AsyncIterator[Contestant]:
+    """SmolLM2's card gives a system message. SmolLM3's gives the tools to its chat template."""
+    readme = Path(hf_hub_download(options.repository, "README.md")).read_text(encoding="utf-8")
+    prompt = re.search(r'system_prompt = Template\("""(.*?)"""\)', readme, re.DOTALL)
+    template = SandboxedEnvironment().from_string(prompt[1] if prompt else "")
+    server = await server_for(options.model.settings)
+    chat = ChatModel(options.model.settings, server.url, server.key)
 
     async def first_reply(problem: Problem) -> Json:
         tools = json.dumps([{"type": "function", "function": problem.function}])
         request = Request(template.render(tools=tools), (UserMessage(problem.question),))
-        text = (await chat.reply(request, lambda _: None, {"stop": ["</tool_call>"]})).message.text
+        for_template = {"enable_thinking": False, "xml_tools": [problem.function]}
+        extra = {"stop": ["</tool_call>"], "chat_template_kwargs": for_template}
+        text = (await chat.reply(request, lambda _: None, extra)).message.text
         try:
             calls = json.loads(text.partition("<tool_call>")[2])
         except ValueError:
@@ -81,7 +83,7 @@ async def card(_: argparse.Namespace) -> AsyncIterator[Contestant]:
 
 @contextlib.asynccontextmanager
 async def smolagents(options: argparse.Namespace) -> AsyncIterator[Contestant]:
-    server = await server_for(MODEL.settings)
+    server = await server_for(options.model.settings)
     script = Path(__file__).with_name("bfcl_smolagents.py")
     quiet = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_OFFLINE": "1", "DO_NOT_TRACK": "1"}
     environment = {**os.environ, **quiet, "SERVER_KEY": server.key}
@@ -152,13 +154,17 @@ async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--smolagents", metavar="PYTHON")
-    parser.add_argument("--only", nargs="+", choices=CONTESTANTS, default=list(CONTESTANTS))
+    parser.add_argument("--only", nargs="+", choices=CONTESTANTS)
+    parser.add_argument("--repository", default=DEFAULTS[0].repo, help="the model, on the hub")
     parser.add_argument("--first", type=int, default=0, help="0 to 49 are reported: tune on others")
     parser.add_argument("--cases", type=int, default=50)
     parser.add_argument("--replies", type=Path, default=Path("bfcl-replies.jsonl"))
     options = parser.parse_args()
+    options.only = options.only or ["untildone", "card", *["smolagents"] * bool(options.smolagents)]
     if "smolagents" in options.only and not options.smolagents:
-        parser.error("Pass --smolagents PYTHON, or leave it out with --only untildone card.")
+        parser.error("Pass --smolagents PYTHON.")
+    settings = {"temperature": 0, "max_output": LONGEST_REPLY, "concurrency": 1}
+    options.model = models.model(f"local:{options.repository}", **settings)
     problems = read_problems(options.data)[options.first :][: options.cases]
     for name in options.only:
         await measure(options, name, problems)

@@ -1,9 +1,9 @@
 """The judge's false passes and false failures, beside a judge that sees only the answer.
 
-    python benchmarks/judge/measure.py
+    python benchmarks/judge/measure.py [--cases N]
 
 Each transcript is played through a real run, whose worker is scripted. Verdicts are kept in
---verdicts, so a run that is cut short goes on.
+--verdicts, so a run that is cut short continues.
 """
 
 import argparse
@@ -74,13 +74,15 @@ def share(what: str, faults: list[bool]) -> str:
 
 async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="local:HuggingFaceTB/SmolLM2-1.7B-Instruct")
-    parser.add_argument("--set", choices=["reported", "tuning"], default="reported")
+    parser.add_argument("--model", default="local")
+    parser.add_argument("--cases", type=int, help="only the first so many")
+    parser.add_argument("--set", choices=["held_out", "tuning"], default="held_out")
     parser.add_argument("--only", nargs="+", choices=JUDGES, default=list(JUDGES))
     parser.add_argument("--verdicts", type=Path, default=Path("judge-verdicts.jsonl"))
     options = parser.parse_args()
     model = models.model(options.model)
     transcripts = yaml.safe_load(Path(__file__).with_name(f"{options.set}.yaml").read_bytes())
+    transcripts = transcripts[: options.cases]
     options.verdicts.touch()
     lines = options.verdicts.read_text(encoding="utf-8").splitlines()
     passed = {(each["by"], each["name"]): each["passed"] for each in map(json.loads, lines)}
@@ -91,6 +93,7 @@ async def main() -> None:
                 passed[judge, name] = verdict["passed"]
                 with options.verdicts.open("a", encoding="utf-8") as file:
                     print(json.dumps(verdict), file=file)
+                print(judge, name, "passed" if verdict["passed"] else "failed", flush=True)
         false_passes = [passed[judge, each["name"]] for each in transcripts if not each["right"]]
         false_failures = [not passed[judge, each["name"]] for each in transcripts if each["right"]]
         print(f"{judge}: {share('false passes', false_passes)}", end=", ")

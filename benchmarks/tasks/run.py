@@ -1,8 +1,8 @@
 """Runs a task set with the command line's default tools, one answer a task and no checks.
 
-    python benchmarks/tasks/run.py benchmarks/tasks/held_out.toml [--results FILE]
+    python benchmarks/tasks/run.py benchmarks/tasks/held_out.toml [--cases N]
 
-With --results, the tasks that are in that file already are not run again.
+A run that is cut short continues from --results.
 """
 
 import argparse
@@ -75,12 +75,15 @@ async def main() -> None:
     parser.add_argument("tasks", type=Path)
     parser.add_argument("names", nargs="*", help="only these tasks")
     parser.add_argument("--model", default="local")
-    parser.add_argument("--parallel", type=int, default=4)
-    parser.add_argument("--results", type=Path)
+    parser.add_argument("--parallel", type=int, default=1)
+    parser.add_argument("--cases", type=int, help="only the first so many")
+    parser.add_argument("--results", type=Path, default=Path("task-results.jsonl"))
     options = parser.parse_args()
     cases = tomllib.loads(options.tasks.read_text())
-    stored = options.results and options.results.exists()
-    results = list(map(json.loads, options.results.read_text().splitlines())) if stored else []
+    names = (options.names or list(cases))[: options.cases]
+    options.results.touch()
+    kept = map(json.loads, options.results.read_text().splitlines())
+    results = [result for result in kept if result["name"] in names]
     model = models.model(options.model, concurrency=options.parallel)
     turns = asyncio.Semaphore(options.parallel)
 
@@ -90,12 +93,11 @@ async def main() -> None:
         results.append(result)
         print(f"{name}: {result['fault'] or 'right'}, {result['seconds']} s", flush=True)
         print("".join(f"    {step!r}\n" for step in result["steps"]), end="", flush=True)
-        if options.results:
-            with options.results.open("a") as file:
-                print(json.dumps(result), file=file)
+        with options.results.open("a") as file:
+            print(json.dumps(result), file=file)
 
     done = {result["name"] for result in results}
-    await asyncio.gather(*(run(name) for name in options.names or cases if name not in done))
+    await asyncio.gather(*(run(name) for name in names if name not in done))
     print(f"{sum(not result['fault'] for result in results)} of {len(results)} right")
 
 
