@@ -1,9 +1,11 @@
+import sys
 import tomllib
 from pathlib import Path
 
 import pytest
 
 from tests.models.react.toolbox import SPECS
+import untildone
 from untildone import Agent
 from untildone.core.messages import AssistantMessage, Request, ToolCall, ToolMessage, UserMessage
 from untildone.models.react import Action, Finish, parse, rewritten
@@ -11,6 +13,7 @@ from untildone.models.react.examples import INVENTED, lessons_for
 from untildone.testing import ScriptedModel
 
 TASK_SETS = Path(__file__).parents[3] / "benchmarks" / "tasks"
+PYTEST = untildone.Tests(f"{sys.executable} -m pytest -q")
 
 
 async def specs_of(sets, workspace):
@@ -42,6 +45,19 @@ async def test_every_example_is_a_valid_reply_and_no_benchmark_task(sets, tmp_pa
     prompt = "\n".join(turn.text for turn in turns)
     cases = [tomllib.loads(path.read_text()).values() for path in TASK_SETS.glob("*.toml")]
     assert cases and not [case for each in cases for case in each if case["task"] in prompt]
+
+
+@pytest.mark.slow
+async def test_a_task_that_tests_judge_gets_valid_examples_of_fixes(tmp_path):
+    (tmp_path / "test_a.py").write_text("def test_a():\n    assert False\n")
+    model = ScriptedModel(["BLOCKED: it cannot pass."], context=8192)
+    await Agent(model, ["files"], workspace=tmp_path).run("Fix it", until=PYTEST)
+    [request] = model.requests
+    turns = rewritten(request, "grammar")[0].messages
+    replies = [parse(turn.text, request.tools) for turn in turns[1::2]]
+    used = [reply.tool for reply in replies if isinstance(reply, Action)]
+    assert used == ["read_file", "edit_file", "write_file"]
+    assert "test_a.py::test_a fails" in turns[-1].text
 
 
 @pytest.mark.parametrize(("times", "offered"), [(1, True), (2, False)])

@@ -21,6 +21,7 @@ from untildone.models.embedded.sources import on_disk, source_of
 from untildone.models.embedded.special import special_tokens
 from untildone.models.fallback import NativeOrReAct
 from untildone.models.react import ReAct, rewritten
+from untildone.models.react.examples import WAY_OUT, is_code_task
 
 CONTEXT = 8192
 WORKERS = 4
@@ -71,7 +72,7 @@ class LocalModel:
         engine = await self.started(emit)
         server, request = engine.server, engine.special.neutralised(request)
         react = self._uses_react(request, server)
-        opening = structs.replace(request, messages=(UserMessage(prefixes.TASK),), variation=0)
+        opening = structs.replace(request, messages=(_blank_task(request),), variation=0)
         chat = _Chat(self.settings, engine.model, server.url, server.key)
         need = _need(request, react)
         async with engine.slots.take(need) as slot:
@@ -134,11 +135,16 @@ class _Chat(ChatModel):
         return self.body(*rewritten(request, "grammar")) if react else self.body(request)
 
 
+def _blank_task(request: Request) -> UserMessage:
+    """It stands for any task that is shown the same examples."""
+    return UserMessage(prefixes.TASK, briefings=(WAY_OUT,) * is_code_task(request.messages))
+
+
 def _need(request: Request, react: bool) -> Need:
     sent = rewritten(request, "none")[0] if react else request
     tokens = estimate_tokens(sent.system + as_json(sent.tools)) + _USUAL_OUTPUT
     return Need(
-        digest(request.system, request.tools, request.schema, react),
+        digest(request.system, request.tools, request.schema, react, _blank_task(request)),
         digest(request.messages[:1]),
         tokens + sum(map(message_tokens, sent.messages)),
         aside=request.purpose != "work",

@@ -1,8 +1,10 @@
 """Worked examples for the prompt. Each shows a whole task, and a lone one would get copied.
 
-A small model copies the thoughts too, so measure any change of wording with benchmarks/tasks.
+A small model copies the thoughts too, so measure any change of wording with benchmarks/tasks
+and benchmarks/bugs.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from untildone.core.messages import (
@@ -194,12 +196,69 @@ _WITH_BUILT_INS: tuple[tuple[Message, ...], ...] = (
     ),
 )
 
+_MEAN = "def mean(marks):\n    total = 0\n    for mark in marks:\n        total {} mark\n"
+_MEAN += "    return total / len(marks)\n"
+WAY_OUT = "`BLOCKED:`"  # only the briefing of `Tests` offers it
+_MUST_PASS = "These must pass, by a change to the code and not to the tests:\n"
 
-def lessons_for(tools: tuple[ToolSpec, ...]) -> tuple[Lesson, ...]:
+# Each thought follows the failing case through the code. One that only announces a fix gets copied,
+# and the model then changes a line at random.
+_FIXES: tuple[tuple[Message, ...], ...] = (
+    (
+        UserMessage(
+            "Children of 12 must ride free.",
+            briefings=(
+                f"{_MUST_PASS}test_fares.py::test_12 fails.\nassert fare(12) == 0\nassert 5 == 0",
+            ),
+        ),
+        *_step(
+            "I have not seen the code of fare, so I read it first.",
+            "read_file",
+            {"path": "fares.py"},
+            "def fare(age):\n    if age < 12:\n        return 0\n    return 5\n"
+            "[Lines 1-4 of 310. Next: from_line=5]",
+        ),
+        *_step(
+            "fare(12) gives 5, not 0. With age 12, `age < 12` is false, so the free case is "
+            "skipped. The condition should be `age <= 12`. The file is long, so I edit that line.",
+            "edit_file",
+            {"path": "fares.py", "old": "if age < 12:", "new": "if age <= 12:"},
+            "Edited fares.py.",
+        ),
+        _answer("The age limit left out 12. It now includes it."),
+    ),
+    (
+        UserMessage(
+            "marks.py gives wrong results.",
+            briefings=(
+                f"{_MUST_PASS}test_marks.py::test_two fails.\n"
+                "assert mean([2, 4]) == 3\nassert 2.0 == 3",
+                f"marks.py holds:\n```\n{_MEAN.format('=')}```",
+            ),
+        ),
+        *_write(
+            "mean should add up all marks and divide by their number. For [2, 4] the loop sets "
+            "total to 2 and then to 4, where it should reach 6. So the line `total = mark` is "
+            "wrong: it overwrites the sum. It should be `total += mark`.",
+            "marks.py",
+            _MEAN.format("+="),
+        ),
+        _answer("mean kept only the last mark. It now adds them all."),
+    ),
+)
+
+
+def is_code_task(messages: Sequence[Message]) -> bool:
+    """Whether tests judge the task."""
+    tasks = [each for each in messages if isinstance(each, UserMessage) and each.briefings]
+    return any(WAY_OUT in briefing for task in tasks[-1:] for briefing in task.briefings)
+
+
+def lessons_for(tools: tuple[ToolSpec, ...], *, code: bool = False) -> tuple[Lesson, ...]:
     """Examples teach a small model most when they use the very tools that it has."""
     known = {tool.name: tool.parameters.get("properties", {}).keys() for tool in tools}
     usable: list[Message] = []
-    for example in _WITH_BUILT_INS:
+    for example in _FIXES if code else _WITH_BUILT_INS:
         if all(call.arguments.keys() <= known.get(call.name, set()) for call in _calls(example)):
             usable += example
     if len({call.name for call in _calls(tuple(usable))}) > 2:

@@ -17,7 +17,7 @@ from untildone.core.messages import (
 )
 from untildone.core.text import cut
 from untildone.models.react import keywords
-from untildone.models.react.examples import INVENTED, lessons_for
+from untildone.models.react.examples import INVENTED, is_code_task, lessons_for
 from untildone.models.react.grammar import written_input
 from untildone.models.react.tool_list import listing
 from untildone.models.schemas import with_schema_note
@@ -48,7 +48,9 @@ def as_text_request(request: Request, *, staged: bool, prompt: str | None = None
     What is the same for every request comes first, and no later step changes an earlier turn, so
     that a server's prompt cache holds.
     """
-    lessons = lessons_for(request.tools) if staged else INVENTED
+    lessons = (
+        lessons_for(request.tools, code=is_code_task(request.messages)) if staged else INVENTED
+    )
     shown = [turn for tools, told in lessons for turn in _with_tools(tools, list(_turns(told)))]
     turns = list(_turns(request.messages))
     system = [
