@@ -4,20 +4,21 @@
 
 DATA has a JSON object on each line: a function's `name`, its `buggy` source, and `cases`, each a
 list of arguments and the right result. tuning.jsonl is such a file. Both ways get the same file
-and failure, and the same tests judge them. A run that is cut short continues from --results.
+and failure, and the same tests judge them, with the pytest that is on the PATH. A run that is cut
+short continues from --results.
 """
 
 import argparse
 import asyncio
 import json
 import re
-import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from untildone import Agent, Budget, Outcome, Tests, models
+from untildone import Agent, Budget, Outcome, models
+from untildone.checks.tests import Tests
 from untildone.core.events import AttemptEnded, Prepared, Replied, ToolFinished
 from untildone.core.messages import Request, UserMessage
 from untildone.core.protocols import Model
@@ -29,7 +30,7 @@ Json: TypeAlias = dict[str, Any]
 
 TASK = "Fix the bug in {name}.py."
 PLAIN = "{task}\n\n```python\n{source}\n```\n\n{failure}\n\nReply with the corrected code."
-TESTS = f"{sys.executable} -m pytest -q"
+TESTS = "pytest -q"
 TEST_FILE = """\
 import signal
 

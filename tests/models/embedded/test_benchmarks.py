@@ -1,5 +1,7 @@
 import json
+import os
 import runpy
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,7 +15,10 @@ BUGS = Path(__file__).parents[3] / "benchmarks" / "bugs"
 @pytest.mark.parametrize(
     ("start", "status"), [("values[0] if values else 0", "passed"), ("1", "unmet")]
 )
-async def test_the_plain_request_shows_the_failure_and_the_tests_judge_its_code(start, status):
+async def test_the_plain_request_shows_the_failure_and_the_tests_judge_its_code(
+    start, status, monkeypatch
+):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     plain = runpy.run_path(str(BUGS / "run.py"))["plain"]
     bug = json.loads((BUGS / "tuning.jsonl").read_text().splitlines()[0])
     code = bug["buggy"].replace("best = 0", f"best = {start}")

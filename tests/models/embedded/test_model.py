@@ -214,6 +214,12 @@ def test_qwen3_is_sampled_as_its_card_asks_unless_the_user_says_otherwise(
     assert tuple(map(body.get, ("temperature", "top_p", "top_k"))) == sent
 
 
+async def test_a_missing_library_is_named_with_its_extra(cache, monkeypatch):
+    monkeypatch.setitem(sys.modules, "xllamacpp", None)
+    with pytest.raises(ModelError, match=r"\[embedded\].*--model"):
+        await ask(model("local"))
+
+
 def test_a_run_on_a_hosted_model_imports_none_of_these_libraries():
     program = (
         "import asyncio, sys, untildone; "

@@ -5,15 +5,15 @@ from pathlib import Path
 import pytest
 
 from tests.models.react.toolbox import SPECS
-import untildone
 from untildone import Agent
+from untildone.checks.tests import Tests
 from untildone.core.messages import AssistantMessage, Request, ToolCall, ToolMessage, UserMessage
 from untildone.models.react import Action, Finish, parse, rewritten
 from untildone.models.react.examples import INVENTED, lessons_for
 from untildone.testing import ScriptedModel
 
 TASK_SETS = Path(__file__).parents[3] / "benchmarks" / "tasks"
-PYTEST = untildone.Tests(f"{sys.executable} -m pytest -q")
+PYTEST = Tests(f"{sys.executable} -m pytest -q")
 
 
 async def specs_of(sets, workspace):

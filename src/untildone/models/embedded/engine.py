@@ -4,9 +4,10 @@ import asyncio
 import contextlib
 import threading
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 
-from untildone.core.errors import ModelError
+from untildone.core.errors import ModelError, missing_extra
 from untildone.core.events import Progress
 from untildone.core.protocols import Emit
 from untildone.core.threads import in_thread
@@ -37,6 +38,9 @@ async def engine_for(source: Source, context: int, workers: int, emit: Emit) -> 
 
     def start() -> Engine:
         try:
+            if not all(map(find_spec, ("xllamacpp", "gguf", "huggingface_hub"))):
+                missing = missing_extra("embedded", "The embedded model")
+                raise ModelError(f"{missing} Or name another model with --model.")
             model = on_disk(source) or _fetch(source, report)
             if notice := news(source, model):
                 report(Progress(notice))
