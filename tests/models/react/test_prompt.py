@@ -58,6 +58,7 @@ async def test_a_task_that_tests_judge_gets_valid_examples_of_fixes(tmp_path):
     used = [reply.tool for reply in replies if isinstance(reply, Action)]
     assert used == ["read_file", "edit_file", "write_file"]
     assert "test_a.py::test_a fails" in turns[-1].text
+    assert "Thought: The code is wrong" in rewritten(request, "grammar")[1]["grammar"]
 
 
 @pytest.mark.parametrize(("times", "offered"), [(1, True), (2, False)])

@@ -37,7 +37,7 @@ value ::= string | number | boolean | null | array | object
 """
 
 
-def grammar(tools: Sequence[ToolSpec], answer: Json | None = None) -> str:
+def grammar(tools: Sequence[ToolSpec], answer: Json | None = None, thought_start: str = "") -> str:
     """With `answer`, the final answer must be JSON of that schema."""
     rules = _Rules()
     choices = []
@@ -51,7 +51,7 @@ def grammar(tools: Sequence[ToolSpec], answer: Json | None = None) -> str:
             choices.append(f"{opening} source")
     final = rules.value(answer, answer) if answer else r"[^ \t\r\n] [^\x00]*"
     choices.append(f'"Final Answer: " {final}')
-    thought = rf'"Thought: " [^ <\r\n] [^\r\n]{{0,{LONGEST_THOUGHT}}} "\n"'
+    thought = rf'"Thought: {thought_start}" [^ <\r\n] [^\r\n]{{0,{LONGEST_THOUGHT}}} "\n"'
     lines = [f"{name} ::= {body}" for body, name in rules.names.items()]
     return "\n".join([f"root ::= {thought} ({' | '.join(choices)})", *lines]) + _JSON + _SOURCE_FILE
 
