@@ -106,8 +106,8 @@ def test_codex_is_killed_and_continues_its_conversation(tmp_path):
         flags = ("--worker", "codex", "--tests", TESTS, "--yes", "--json")
         process = cli.spawn("run", "Fix add", *flags, cwd=stage.root, env=stage.env)
         run = json.loads(process.stdout.readline())["run"]
-        next(line for line in process.stdout if '"tool_finished"' in line)
-        cli.wait_until(lambda: len(stage.work) == 2)
+        cli.wait_until(lambda: len(stage.work) == 2, 120)
+        cli.wait_until(lambda: "marker-1" in cli.untildone("show", run).stdout)
         theirs = psutil.Process(process.pid).children(recursive=True)
         assert any("codex" in " ".join(each.cmdline()) for each in theirs)
         process.kill()

@@ -110,6 +110,9 @@ async def started(
             if sandbox == "bubblewrap":
                 line = bubblewrap.command_line(_with_tools_frozen(grants), folder, program)
                 seen = grants.origin or seen
+                if "--cap-add" in line:  # as root, Codex cannot start its own sandbox without this
+                    at = line.index("--cap-add")
+                    line[at:at] = ["--cap-add", "CAP_SETFCAP"]
             elif sandbox == "nono":
                 hidden = [*grants.private, *filter(None, [grants.origin])]
                 line = nono.command_line(replace(grants, private=hidden), folder, program)
