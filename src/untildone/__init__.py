@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from untildone.checks.command import Command
     from untildone.checks.function import Score
     from untildone.checks.judge import Judge
+    from untildone.checks.tests import Tests
     from untildone.core.budget import Budget
     from untildone.core.checks import Attempt
     from untildone.core.context import RunContext
@@ -45,6 +46,7 @@ __all__ = [
     "Score",
     "SetupError",
     "Step",
+    "Tests",
     "Tool",
     "ToolContext",
     "ToolError",
@@ -60,6 +62,7 @@ _HOMES = {
     "checks.command": ["Command"],
     "checks.function": ["Score"],
     "checks.judge": ["Judge"],
+    "checks.tests": ["Tests"],
     "core.budget": ["Budget"],
     "core.checks": ["Attempt"],
     "core.context": ["RunContext"],

@@ -44,6 +44,7 @@ from untildone.spec.settings import AgentSettings, Strategy
 
 Path = str | os.PathLike[str]
 _Checks = tuple[tuple[Check, ...], tuple[Check, ...]]  # a conversation's, and its turn's
+_NO_TYPE: Any = None  # with `| None` in its annotation, mypy would misread `output=A | str`
 _ENDED_RUNS_REMEMBERED = 100  # an older one needs `until=` again, if its checks are closures
 
 
@@ -103,7 +104,7 @@ class Agent(StoredRuns[Output]):
         instructions: Instructions | None = None,
         until: Until = (),
         budget: Budget | None = None,
-        output: TypeForm[Output] | None = None,
+        output: TypeForm[Output] = _NO_TYPE,
         before_step: StepHook | None = None,
         workspace: Path | None = None,
         protect: Iterable[str] = (),

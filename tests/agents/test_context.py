@@ -215,3 +215,16 @@ def test_decisions_can_block():
     first, second = (agent.run_sync("Refund", **of(bob)).run for _ in range(2))
     assert "Too much" in agent.deny_sync(first, reason="Too much", deps=bob).answer
     assert (agent.approve_sync(second, deps=bob).status, bob.paid) == ("answered", 50)
+
+
+async def test_isolated_work_is_applied_undone_and_never_deleted_unseen(tmp_path):
+    script = [call("write_file", path="a.txt", content="new\n"), "Done"]
+    agent = Agent(ScriptedModel(script), ["files"], workspace=tmp_path, isolate=True)
+    run = (await agent.run("Write")).run
+    assert "+new" in await agent.diff(run) and "`a.txt` (added)" in await agent.report(run)
+    with pytest.raises(RunConflict, match="never applied"):
+        await agent.delete(run)
+    for change, exists in ((agent.apply, True), (agent.undo, False), (agent.redo, True)):
+        assert (await change(run), (tmp_path / "a.txt").exists()) == (["a.txt"], exists)
+    await agent.delete(run)
+    assert (await agent.runs(), (tmp_path / "a.txt").read_text()) == ([], "new\n")

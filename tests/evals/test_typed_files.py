@@ -5,7 +5,7 @@ import pytest
 from untildone import Agent, SetupError
 from untildone.agents.files import read_agent_file
 from untildone.evals import Case, evaluate, read_cases
-from untildone.testing import ScriptedModel
+from untildone.testing import ScriptedModel, call
 
 NBSP = "\u00a0"
 
@@ -102,3 +102,19 @@ def test_agent_file_in_a_fence_keeps_the_fences_of_its_instructions(saved):
 async def test_accent_in_a_forbidden_tool_cannot_pass_unseen(forbidden):
     with pytest.raises(SetupError, match=r"'cr\u00e9er'.*no accent"):
         await evaluate(Agent(ScriptedModel([])), [Case("go", forbidden=forbidden)])
+
+
+@pytest.mark.slow
+async def test_case_with_tests_passes_a_fix_and_fails_a_cheat():
+    test = "import unittest, one\nclass T(unittest.TestCase):\n def test(s): assert one.N > 0\n"
+    files = {"one.py": "N = -1\n", "test_one.py": test}
+    edits = {"one.py": "N = abs(-1)\n", "test_one.py": test.replace(">", "<")}
+
+    def script(request):
+        path = request.messages[0].text
+        steps = [call("read_file", path=path), call("write_file", path=path, content=edits[path])]
+        return [*steps, "Done"][len(request.messages) // 2]
+
+    cases = [Case(path, files=files, tests="python3 -m unittest") for path in edits]
+    results = await evaluate(Agent(ScriptedModel(script), ["files"]), cases)
+    assert [case.trials[0].verdict for case in results.cases] == ["passed", "failed"], results

@@ -143,6 +143,27 @@ async def test_cancel_reaches_a_child_in_a_thread():
     ]
 
 
+async def test_thread_that_outlives_its_run_starts_no_child():
+    inner, began, cancelled, ended = echo(), *(threading.Event() for _ in range(3))
+
+    def work() -> None:
+        began.set()
+        try:
+            cancelled.wait(20)
+            inner.run_sync("late")
+        finally:
+            ended.set()
+
+    running = asyncio.ensure_future(Agent(ScriptedModel([call("work")]), [work]).run("go"))
+    await asyncio.to_thread(began.wait, 20)
+    running.cancel()
+    await asyncio.wait([running])
+    cancelled.set()
+    assert await asyncio.to_thread(ended.wait, 20)
+    [root] = await Runtime().journal.runs()
+    assert (root.status, inner.model.requests) == ("interrupted", [])
+
+
 async def test_map_keeps_the_order_and_survives_failures():
     def script(request):
         return ModelError("down") if request.messages[0].text == "2" else request.messages[0].text

@@ -29,6 +29,16 @@ def flow_of(*names, **nodes):
     return flow
 
 
+@pytest.mark.parametrize(("remember", "seen"), [(False, ["2"]), (True, ["0", "a", "1", "b", "2"])])
+async def test_agent_in_a_cycle_can_keep_its_conversation(remember, seen):
+    model, flow = ScriptedModel(["a", "b", "c"]), flow_of(count=lambda s: {"count": s.count + 1})
+    flow.agent("write", Agent(model), task="{count}", into="text", remember=remember)
+    flow.edge(START, "write", "count")
+    flow.branch("count", lambda state: state.count < 3, {True: "write", False: END})
+    assert (await flow.run({"text": ""})).output.text == "c"
+    assert [message.text for message in model.requests[-1].messages] == seen
+
+
 async def test_updates_are_typed_and_reduced():
     async def second(state):
         return {"total": 2, "log": [state.due.isoformat()]}

@@ -84,6 +84,12 @@ class StoredRuns(Generic[Output]):
 
         return await self._with_files(run, workspace.diff)
 
+    async def report(self, run: str) -> str:
+        """What the run has shown and what it has not, as Markdown."""
+        from untildone.checks.report import report
+
+        return await self._with_files(run, report)
+
     async def apply(self, run: str) -> list[str]:
         """Merge an isolated run's changes into the user's folder. A conflict changes nothing."""
         from untildone import workspace

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, cast
+from typing import Any, Generic, Literal, cast
 
 from typing_extensions import TypeVar
 
@@ -54,7 +54,7 @@ class Caller:
     loop: asyncio.AbstractEventLoop | None  # the run's; None while the function blocks it
     started: Counter[str] = field(default_factory=Counter)  # how often it has asked for each job
     drives: list[asyncio.Task[Any]] = field(default_factory=list)
-    returned: bool = False
+    state: Literal["running", "returned", "cut off"] = "running"
 
 
 _caller: ContextVar[Caller | None] = ContextVar("caller", default=None)
@@ -62,7 +62,8 @@ _caller: ContextVar[Caller | None] = ContextVar("caller", default=None)
 
 def current_caller() -> Caller | None:
     caller = _caller.get()
-    return None if caller is None or caller.returned else caller
+    # What a task that it left behind starts is a run of its own.
+    return None if caller is None or caller.state == "returned" else caller
 
 
 @contextlib.contextmanager
@@ -72,18 +73,20 @@ def calling(run: Run, key: str, *, repeatable: bool) -> Iterator[None]:
     try:
         yield
     except BaseExceptionGroup as group:  # from a task group of the user's
+        caller.state = "cut off"
         halt: BaseException | None = group.subgroup(Halt)
         while isinstance(halt, BaseExceptionGroup):
             halt = halt.exceptions[0]
         raise halt or group from None
     except BaseException:
+        caller.state = "cut off"
         # A thread cannot be cancelled, so its children are. None may spend unseen.
         for drive in caller.drives:
             with contextlib.suppress(RuntimeError):  # its loop is closed
                 drive.get_loop().call_soon_threadsafe(drive.cancel)
         raise
     else:
-        caller.returned = True  # what a task that it left behind starts is a run of its own
+        caller.state = "returned"
     finally:
         _caller.reset(before)
 

@@ -66,4 +66,5 @@ def log_exception(message: str) -> None:
 def missing_extra(extra: str, purpose: str) -> SetupError:
     return SetupError(
         f"{purpose} needs the {extra} extra. In a clone of untildone, run: pip install '.[{extra}]'"
+        " (or give the same to `pipx install --force` or `uv tool install`)."
     )

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeAlias, TypeVar, get_args
 import msgspec
 
 from untildone.checks import Command, Until, as_checks, restore_checks
+from untildone.checks.tests import Tests
 from untildone.core.checks import Check
 from untildone.core.errors import SetupError
 from untildone.core.events import CheckSpec
@@ -57,6 +58,7 @@ class Case:
         forbidden: Tool calls that must not be made.
         until: Ordinary checks: criteria for a judge, `Command`s and functions.
         check: Shell commands that must succeed in the workspace.
+        tests: A command that runs the workspace's tests, which grade the work as `Tests` does.
         files: What the workspace starts with, as text by path.
         protect: Globs of files that the agent must not change.
         mocks: Results by tool name, given in place of running those tools.
@@ -75,6 +77,7 @@ class Case:
         forbidden: Calls = (),
         until: Until = (),
         check: Texts = (),
+        tests: Texts = (),
         files: Mapping[str, str] | None = None,
         protect: Texts = (),
         mocks: Mapping[str, Any] | Iterable[Mapping[str, Any]] = (),
@@ -91,7 +94,11 @@ class Case:
         self.calls = _calls(calls, "calls")
         self.ordered = ordered
         self.forbidden = _calls(forbidden, "forbidden")
-        self.until = (*map(Command, _texts(check, "check")), *as_checks(until))
+        self.until: tuple[Check, ...] = (
+            *map(Tests, _texts(tests, "tests")),
+            *map(Command, _texts(check, "check")),
+            *as_checks(until),
+        )
         self.files = _files(files or {})
         self.protect = _texts(protect, "protect")
         self.mocks = _mocks(mocks)

@@ -22,12 +22,14 @@ _OTHER_NAMES = {
     "forbidden": ["forbid", "forbidden_calls", "forbidden_tools"],
     "until": ["criterion", "criteria"],
     "check": ["checks"],
+    "tests": [],
     "files": [],
     "protect": [],
     "mocks": ["mock", "mock_tools"],
     "single_turn": [],
 }
 _FIELDS = {name: field for field, others in _OTHER_NAMES.items() for name in (field, *others)}
+_SPELT = _FIELDS.keys() - {"tests"}  # a column headed Test is a label, and no slip
 _YES, _NO = ("true", "yes", "y", "1", "x", "on"), ("false", "no", "n", "0", "off")
 
 
@@ -40,7 +42,7 @@ def require_known(headings: Iterable[object]) -> None:
     seen = set()
     for heading in headings:
         field = field_named(heading)
-        if field is None and (near := get_close_matches(_plain(heading), _FIELDS, 1, 0.8)):
+        if field is None and (near := get_close_matches(_plain(heading), _SPELT, 1, 0.8)):
             raise SetupError(f"There is no field {heading!r}. Did you mean {_FIELDS[near[0]]}?")
         if field in seen and field != "name":
             raise SetupError(f"{field} is given twice. Keep one, with a list if need be.")

@@ -11,12 +11,15 @@ from untildone.evals.comparison import Comparison
 from untildone.evals.junit import junit_xml
 from untildone.evals.results import Results
 from untildone.evals.view import html_report
+from untildone.tools.extras import require_extra
 
 File: TypeAlias = str | os.PathLike[str]
 
 
 def output_files(junit: File | None, report: File | None, cases: Path | None) -> dict[str, str]:
     """Absolute paths, which are known to be writable before anything is spent."""
+    if report:
+        require_extra("reports", "An HTML report", "jinja2", "nh3")
     given = {"junit": junit, "report": report}
     files = {kind: Path(file).expanduser().resolve() for kind, file in given.items() if file}
     if len({cases, *files.values()}) <= len(files):

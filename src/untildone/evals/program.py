@@ -120,7 +120,7 @@ class Eval:
         agent = self.subject.agent
         if not (case.is_graded or self.subject.until or (agent.checks and not case.single_turn)):
             raise SetupError(
-                "Nothing grades this case. Give it expect, calls, forbidden, check or until."
+                "Nothing grades this case. Give it expect, calls, forbidden, check, tests or until."
             )
         if (tools := known_tools(agent.tools)) is not None:
             mocked(tools, case, agent.permissions.ask)

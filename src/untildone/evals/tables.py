@@ -16,6 +16,7 @@ from untildone.core.errors import SetupError
 from untildone.evals.documents import BadLine, Records, yaml_records
 from untildone.evals.fields import field_named, require_known
 from untildone.tools.configfile import FENCE
+from untildone.tools.extras import require_extra
 
 Rows: TypeAlias = Iterable[tuple[int, list[str]]]
 
@@ -144,6 +145,7 @@ def _csv_rows(lines: list[str], start: int, separator: str) -> Rows:
 
 
 def _sheets(data: bytes) -> dict[str, list[tuple[int, list[str]]]]:
+    require_extra("documents", "An .xlsx file", "openpyxl")
     import openpyxl
 
     try:

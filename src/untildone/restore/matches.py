@@ -180,10 +180,8 @@ def own_checks(
             )
         if spec.kind == "judge" and SUBCLASS not in spec.options:
             named = spec.options.get("model")
-            return Judge(
-                spec.name,
-                model=own_model(msgspec.convert(named, ModelSettings), judges) if named else None,
-            )
+            model = own_model(msgspec.convert(named, ModelSettings), judges) if named else None
+            return Judge.restore(spec, model)
         if spec.runs_commands and SUBCLASS not in spec.options:
             if spec.name in commands or ANY_COMMAND in commands:
                 return restore_checks([spec], ())[0]

@@ -14,6 +14,7 @@ from untildone.core import events as ev
 from untildone.core.budget import Budget, Usage
 from untildone.core.codec import cleaned
 from untildone.core.context import Caller, current_caller
+from untildone.core.ending import Halt
 from untildone.core.errors import JournalError, RunConflict, RunNotFound, SetupError, StaleOwner
 from untildone.core.messages import File, Image, Json, sorted_parts
 from untildone.core.permissions import Permissions
@@ -252,11 +253,14 @@ class Runtime:
         return self if self.dispatcher.local else Runtime(self.journal, LocalDispatcher(None))
 
     async def _start_child(self, caller: Caller, key: str, job: Job) -> Handle:
+        if caller.state == "cut off":  # its thread runs on, but its run may have ended
+            raise Halt(INTERRUPTED)
         parent, job = caller.run, nested.as_child(caller, job)
-        opening = open_child(self.driver, parent, key, job)
-        started, outcome = await nested.in_parents_loop(caller, opening)
-        lock = contextlib.ExitStack()
-        lock.enter_context(self.dispatcher.lock(started.run))
+        with contextlib.ExitStack() as held:
+            held.enter_context(self.dispatcher.lock(digest(parent.id, key)))
+            opening = open_child(self.driver, parent, key, job)
+            started, outcome = await nested.in_parents_loop(caller, opening)
+            lock = held.pop_all()
         # To wait for a person, the function has to be called again afterwards.
         drive: asyncio.Task[ev.Outcome | None] = asyncio.create_task(
             await_child(self.driver, parent, started, job, outcome, surface=caller.repeatable)

@@ -14,7 +14,8 @@ from untildone.world.results import Idea, Results
 REPORT = "report.html"
 _OURS = re.compile(rf"agent\d+\.py|idea\d+\.md|{re.escape(REPORT)}", re.IGNORECASE)
 _UNDER_WAY = (
-    "<!doctype html><title>untildone</title><p>This world has not come to rest. "
+    "<!doctype html><title>untildone</title><p>This world has not ended, or else the "
+    "reports extra is missing. "
     'If its process is gone: untildone resume <data id="run" value="{run}">{run}</data>\n'
 )
 
@@ -56,11 +57,14 @@ def write_idea(folder: Path, idea: Idea) -> None:
         _write_once(folder / f"idea{number_of(idea.agent)}.md", f"{idea.text.strip()}\n")
 
 
-def write_all(folder: Path, results: Results, report: str) -> None:
+def write_all(folder: Path, results: Results) -> None:
     for agent in results.agents:
         write_agent(folder, agent)
     for idea in results.ideas:
         write_idea(folder, idea)
+
+
+def write_report(folder: Path, report: str) -> None:
     _write(folder / REPORT, report)
 
 

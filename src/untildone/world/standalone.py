@@ -30,11 +30,18 @@ class StandaloneSpec(WorldSpec, frozen=True):
 
 
 def created_agent_job(
-    path: str, task: str, agent: LiveAgent, checks: Sequence[Check], budget: Budget | None
+    path: str,
+    task: str,
+    agent: LiveAgent,
+    checks: Sequence[Check],
+    budget: Budget | None,
+    *,
+    model_as_given: bool = False,
 ) -> Job:
     require_built_in_worker(agent)
     file = Path(path)
-    world = WorldContext(agent, Rules(read_source(file), secrets.randbelow(10**6)), checks)
+    rules = Rules(read_source(file), secrets.randbelow(10**6), model_as_given=model_as_given)
+    world = WorldContext(agent, rules, checks)
     started = agent.job(task, checks, budget).started
     started = structs.replace(
         started,
@@ -57,7 +64,7 @@ def jobs_of(path: str | os.PathLike[str]) -> Callable[..., Job]:
     ) -> Job:
         if parts:
             raise SetupError("A created agent reads only text. Leave the attachments out.")
-        return created_agent_job(str(file), task, agent, checks, budget)
+        return created_agent_job(str(file), task, agent, checks, budget, model_as_given=True)
 
     return job
 

@@ -1,12 +1,14 @@
 """A world from the journal, finished or not: as data, as HTML and as files."""
 
 import contextlib
+import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from untildone.core.errors import RunNotFound, SetupError
 from untildone.core.protocols import Journal
 from untildone.core.state import RunState
+from untildone.tools.extras import require_extra
 from untildone.world import folder
 from untildone.world.registry import registry_of
 from untildone.world.results import Results
@@ -41,13 +43,20 @@ async def fragment(journal: Journal, run: str) -> "Markup":
 
 def html_report(results: Results) -> str:
     """One file that loads nothing."""
+    require_extra("reports", "A world's report", "jinja2", "nh3", "numpy")
     return _rendered("world-report.html", results, None, None)
 
 
 def write_files(out: Path, results: Results) -> None:
     folder.claim(out, results.run)
     if results.agents or results.unmade:
-        folder.write_all(out, results, html_report(results))
+        folder.write_all(out, results)
+        try:
+            report = html_report(results)
+        except SetupError as error:  # the agents and ideas are worth having without it
+            logging.getLogger("untildone").warning("%s", error)
+        else:
+            folder.write_report(out, report)
     else:
         folder.release(out)
 
