@@ -1,8 +1,12 @@
+import difflib
 import re
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from untildone.html import environment, formats
+from untildone.html.formats import diff_lines, output
 
 
 @pytest.mark.parametrize(
@@ -34,3 +38,20 @@ def test_a_removed_line_that_looks_like_a_heading_shows_as_removed():
     diff = environment().get_template("macros.html").module.diff
     html = diff("--- a/q.sql\n+++ b/q.sql\n@@ -1 +1 @@\n--- a comment\n+SELECT 1\n")
     assert re.findall(r'<span class="(\w*)"', html) == ["head", "head", "head", "minus", "plus"]
+
+
+def test_a_terminals_codes_are_left_out_and_other_control_characters_spelt_out():
+    link = "\x1b]8;;http://a\x1b\\b\x1b]8;;\x07"
+    assert output(f"\x1b[1;31mred\x1b(B\x1b[m\x1b[2K {link} \x00") == "red b \\x00"
+
+
+LINES = st.lists(st.sampled_from(["a", "b", "", "++ c", "-- d", "@@ e", "diff f"]), max_size=20)
+
+
+@given(LINES, LINES)
+def test_each_numbered_line_of_a_diff_is_that_line_of_the_new_file(old, new):
+    lines = diff_lines("\n".join(difflib.unified_diff(old, new, "a", "b", lineterm="", n=1)))
+    assert all(new[line.number - 1] == line.text[1:] for line in lines if line.number)
+    assert all(line.number for line in lines if line.kind == "plus")
+    kinds = [line.kind for line in lines]
+    assert kinds.count("plus") - kinds.count("minus") == len(new) - len(old)

@@ -72,7 +72,7 @@ def test_a_link_leads_only_to_another_site(address):
 def test_a_very_long_text_is_shown_as_it_is():
     text = "<i>*" * LONGEST_MARKDOWN
     seen = Elements(markdown(text))
-    assert (seen.tags, seen.text) == ([("pre", {})], text)
+    assert (seen.tags, seen.text) == ([("pre", {"tabindex": "0"})], text)
 
 
 PIECES = [*"<>[]()!*`\"'&\n|#- \ud800", "img ", "script", "javascript:", "https://a.b", "onload="]

@@ -19,7 +19,7 @@ def test_every_route_of_the_spec_needs_the_token(api):
     visitor, mistaken = without_token(api), Client(api.url, "not-the-token")
     paths = visitor.get("/openapi.json").json()["paths"]
     routes = [(method, path) for path, methods in paths.items() for method in methods]
-    assert len(routes) == 11
+    assert len(routes) == 18
     for method, path in [*routes, ("get", "/"), ("get", "/runs"), ("get", "/runs/a/live")]:
         for client in (visitor, mistaken):
             assert client.request(method, path).status_code == 401, path

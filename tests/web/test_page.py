@@ -1,19 +1,24 @@
 """The page of a run, in a real Chromium."""
 
 import asyncio
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.server import Raw, ScriptedServer
-from tests.web.browsing import button, expect_status, give
-from tests.web.serving import Held, in_a_process
+from tests.models.embedded.tiny import Hub, HubHandler
+from tests.support.server import Raw, ScriptedServer, error
+from tests.web.browsing import button, expect_status, expect_to_fit, give, tab_to
+from tests.web.serving import TOKEN, Held, HoldingModel, in_a_process, on_a_thread
 from tests.world.creator import Script
+from untildone import Agent, Budget
+from untildone.agents.live import LiveAgent, as_tools
 from untildone.core.errors import ModelError
 from untildone.core.events import Progress
-from untildone.testing import call, verdict
+from untildone.evals import Case, evaluate_sync
+from untildone.testing import ScriptedModel, call, verdict
 from untildone.world import World
 
 pytestmark = pytest.mark.slow
@@ -59,13 +64,18 @@ def test_a_denied_call_does_not_run_and_the_model_reads_why(page, serve, send, s
     assert "Wrong address" in api.model.requests[-1].messages[-1].text
 
 
-def test_stop_interrupts_a_run_and_resume_goes_on(page, serve):
-    give(page, serve([Held("Once upon"), "The end."]), "Tell a story")
+def test_stop_keeps_the_half_written_reply_and_resume_takes_the_edited_criteria(page, serve):
+    give(page, serve([Held("Once upon"), "The end.", verdict(True, "The end.")]), "Tell a story")
     expect(page.locator("#draft")).to_have_text("Once upon")
     button(page, "Stop").click()
     expect_status(page, "interrupted")
+    expect(page.locator(".reply")).to_contain_text(["Once upon"])
+    page.reload()
+    page.get_by_label("Success criteria").fill("It ends")
     button(page, "Resume").click()
-    expect(page.locator(".reply")).to_have_text(["The end."])
+    expect_status(page, "passed")
+    expect(page.locator(".reply .prose")).to_have_text(["Once upon", "The end."])
+    expect(page.locator(".attempt")).to_contain_text("It ends")
 
 
 def test_a_reload_in_mid_stream_loses_and_repeats_nothing(page, serve):
@@ -136,7 +146,8 @@ def test_a_task_a_question_and_an_approval_need_only_the_keyboard(page, serve, s
     keys.press("Control+Enter")
     expect(page.get_by_role("form", name="A question")).to_be_focused()
     keys.press("Tab")
-    keys.type("To Ada\n")
+    keys.type("To Ada\nand Bob")
+    keys.press("Control+Enter")
     expect(page.get_by_role("form", name="A call that waits")).to_be_focused()
     for key in ("Enter", "Tab", "Tab", "Tab", "Tab"):
         keys.press(key)
@@ -144,7 +155,7 @@ def test_a_task_a_question_and_an_approval_need_only_the_keyboard(page, serve, s
     assert sent == []
     keys.press("Enter")
     expect_status(page, "passed")
-    assert api.model.requests[1].messages[-1].text == "To Ada"
+    assert api.model.requests[1].messages[-1].text == "To Ada\nand Bob"
 
 
 def test_a_download_shows_its_progress_and_a_failure_can_be_tried_again(page, serve):
@@ -180,8 +191,8 @@ def test_changed_files_can_be_read_downloaded_and_undone(page, serve, tmp_path):
     with page.expect_download() as download:
         page.get_by_role("link", name="Download a.txt").click()
     assert download.value.path().read_text() == "new\n"
-    page.once("dialog", lambda dialog: dialog.accept())
     button(page, "Undo all").click()
+    page.get_by_role("dialog").get_by_role("button", name="Undo").click()
     expect(page.get_by_text("No changes")).to_be_visible()
     assert (tmp_path / "a.txt").read_text() == "old\n"
 
@@ -194,7 +205,7 @@ def test_the_history_filters_and_fits_a_phone_as_a_run_does(page, serve, send):
     page.set_viewport_size({"width": 360, "height": 700})
     page.goto(api.link)
     page.get_by_role("link", name="History").click()
-    expect(page.locator(".runs li")).to_have_count(2)
+    expect(page.locator("#listed > .runs li")).to_have_count(2)
     page.get_by_label("Search").fill("xxx")
     button(page, "Filter").click()
     expect(page.locator(".runs .badge")).to_have_text(["waiting: approval"])
@@ -203,8 +214,7 @@ def test_the_history_filters_and_fits_a_phone_as_a_run_does(page, serve, send):
     expect(page.locator("#meters")).to_be_in_viewport()
     page.set_viewport_size({"width": 360, "height": 480})  # as when the keyboard comes up
     expect(button(page, "Approve")).to_be_in_viewport()
-    too_wide = "element => element.scrollWidth > element.clientWidth"
-    assert not any(page.locator(part).evaluate(too_wide) for part in ("html", "#talk", "aside"))
+    expect_to_fit(page)
 
 
 def test_a_world_from_another_runtime_grows_on_the_open_page(page, serve, tmp_path, monkeypatch):
@@ -230,3 +240,218 @@ def test_a_world_from_another_runtime_grows_on_the_open_page(page, serve, tmp_pa
     expect(page.locator("#world-agent3")).to_contain_text("<Ideas>")
     page.goto(f"{page.url}#world-agent3")
     expect(page.locator("#world-agent3 .prose").last).to_be_visible()
+
+
+def test_a_criterion_that_is_added_with_a_reply_is_told_to_the_worker_and_checked(page, serve):
+    api = serve([call("ask_user", question="Which?"), "Red.", verdict(True, "Red.")], ["ask_user"])
+    give(page, api, "Choose")
+    page.get_by_label("Your reply").fill("Any")
+    page.get_by_label("Success criteria").fill("It is a warm colour")
+    button(page, "Reply").click()
+    expect_status(page, "passed")
+    expect(page.locator(".attempt")).to_contain_text("It is a warm colour")
+    assert "It is a warm colour" in api.model.requests[1].messages[-1].text
+
+
+def test_a_follow_up_whose_answer_was_lost_runs_once_however_often_it_is_sent(page, serve):
+    api = serve(lambda request: "Done.")
+    run = give(page, api, "First")
+    expect_status(page, "answered")
+    page.route("**/message", lambda route: (route.fetch(), route.abort()), times=2)
+    page.get_by_label("Message").fill("Second")
+    for _ in range(2):
+        button(page, "Go").click()
+        expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+        api.rested(run)
+        page.reload()
+    button(page, "Go").click()
+    expect(page.get_by_label("Message")).to_have_value("")
+    assert (api.rested(run)["status"], len(api.model.requests)) == ("answered", 2)
+    page.get_by_label("Message").fill("Second")  # meant anew
+    button(page, "Go").click()
+    expect(page.locator(".said")).to_have_text(["First", "Second", "Second"])
+
+
+def test_a_message_drops_a_waiting_call_only_after_the_user_is_told(page, serve, send, sent):
+    api = serve([call("send", text="hello"), "As you wish."], [send])
+    run = give(page, api, "Send it")
+    expect_status(page, "waiting")
+    page.get_by_label("Message").fill("Never mind")
+    button(page, "Go").click()
+    expect(page.locator("dialog li")).to_have_text("send: hello")
+    button(page, "Cancel").click()
+    expect(page.locator("#task")).to_have_value("Never mind")
+    assert api.rested(run)["reason"] == "approval"
+    button(page, "Go").click()
+    button(page, "Send it").click()
+    expect_status(page, "answered")
+    expect(page.locator(".call .badge")).to_have_text("dropped")
+    assert sent == []
+
+
+def test_a_task_takes_attachments_and_a_working_run_takes_a_message(page, serve):
+    api = serve([held := Held("Looking"), "A cat, briefly."])
+    page.goto(api.link)
+    page.get_by_label("Task").fill("What is this?")
+    picture = {"name": "cat.png", "mimeType": "image/png", "buffer": b"\x89PNG" + bytes(2_000_000)}
+    paper = {"name": "cat.pdf", "mimeType": "application/pdf", "buffer": b"%PDF-1.4"}
+    page.get_by_label("Attach").set_input_files([picture, paper])
+    expect(page.locator(".attached")).to_have_text("cat.png, cat.pdf")
+    button(page, "Go").click()
+    expect(page.locator(".said:has(img)")).to_contain_text("cat.pdf")
+    expect(page.locator("#draft")).to_be_visible()
+    page.get_by_label("Message").fill("Be brief")
+    button(page, "Tell").click()
+    expect(page.locator(".unread")).to_contain_text("Be brief")
+    held.released.set()
+    expect(page.locator(".transcript .said p")).to_have_text(["What is this?", "Be brief"])
+    expect_status(page, "answered")
+    task, *_, told = api.model.requests[1].messages
+    assert (task.images[0].data, task.files[0].name) == (picture["buffer"], "cat.pdf")
+    assert told.text == "Be brief"
+
+
+def test_the_judges_retries_hang_and_failure_are_shown_and_so_is_a_stop_in_a_check(page, tmp_path):
+    away = error(503, "The judge is overloaded.", {"Retry-After": "1"})
+    script = ["Done.", away, Raw(then="hang"), error(400, "No such model."), verdict(True, "Done.")]
+    with ScriptedServer(script) as model:
+        flags = ["--model", "compatible:test", "--base-url", model.url, "--check", "true"]
+        with in_a_process(*flags, cwd=tmp_path) as api:
+            give(page, api, "Do it", "It is done")
+            expect(page.locator("#progress")).to_contain_text("The judge is overloaded.")
+            expect(page.locator("#now .busy")).to_contain_text("for the judge: It is done, for ")
+            attempts = page.locator(".attempt h3 .badge")
+            expect(attempts).to_have_text(["checking"])
+            button(page, "Stop").click()
+            expect(attempts).to_have_text(["cut off"])
+            button(page, "Resume").click()
+            expect(page.locator(".verdict")).to_contain_text("No such model.")
+            button(page, "Try again").click()
+            expect(attempts).to_have_text(["cut off", "cut off", "passed"])
+
+
+def test_a_waiting_run_continues_within_the_lower_limits_of_a_new_server(page, serve, send, sent):
+    earlier = LiveAgent(HoldingModel([call("send", text="hi")]), tools=as_tools([send]))
+    with on_a_thread(earlier) as api:
+        api.rested(run := api.start())
+    api = serve(["Sent."], [send], budget=Budget(steps=7))
+    page.goto(f"{api.url}/runs/{run}?token={TOKEN}")
+    expect(page.locator("#lower")).to_contain_text("steps 7")
+    button(page, "Approve").click()
+    expect_status(page, "answered")
+    expect(page.locator("#meters")).to_contain_text("2 / 7")
+    assert sent == ["hi"]
+
+
+def test_an_estimated_cost_is_marked_and_whole_on_a_phone(page):
+    model = ScriptedModel(["Done."], price=(90_000, 90_000))
+    limits = Budget(tokens=2_000_000, usd=1000, seconds=5400)
+    page.set_viewport_size({"width": 320, "height": 640})
+    with on_a_thread(LiveAgent(model, budget=limits)) as api:
+        run = give(page, api, "A long task. " * 200)
+        cost = f"~${api.rested(run)['usage']['usd']:,.2f}"
+        expect(page.locator("#meters").get_by_text(cost)).to_be_in_viewport(ratio=1)
+        expect_to_fit(page)
+        page.get_by_role("link", name="History").click()
+        expect(page.locator(".runs .facts")).to_contain_text(cost)
+        assert page.locator(".runs .facts").evaluate("it => it.scrollWidth <= it.clientWidth")
+
+
+def test_live_updates_leave_open_folds_and_the_focus_alone(page, serve, send):
+    def look() -> str:
+        """Look."""
+        return "Seen."
+
+    held = Held("Thinking")
+    api = serve([call("look"), held, call("send", text="hi")], [look, send])
+    run = give(page, api, "Look")
+    expect(page.locator("#draft")).to_be_visible()
+    fold = page.locator(".call summary").first
+    fold.click()
+    api.post(f"/api/runs/{run}/tell", json={"message": "Then send it"})
+    held.released.set()
+    expect(page.locator(".asking")).to_be_visible()
+    expect(fold).to_be_focused()
+    expect(page.get_by_text("Seen.")).to_be_visible()
+
+
+def test_a_hidden_tab_tells_the_state_in_its_title(page, serve):
+    give(page, serve([held := Held("Once")]), "Tell a <story>")
+    expect(page).to_have_title("[running] Tell a <story> · untildone")
+    page.evaluate("""Object.defineProperty(document, "hidden", {value: true});
+        document.dispatchEvent(new Event("visibilitychange"))""")
+    held.released.set()
+    expect(page).to_have_title("[answered] Tell a <story> · untildone")
+
+
+def test_history_opens_with_what_needs_the_user_and_keeps_the_place(page, serve, send):
+    api = serve(
+        lambda asked: call("send", text="a") if "Ask" in asked.messages[0].text else "Ok", [send]
+    )
+    waiting = api.rested(api.start("Ask first"))["run"]
+    runs = [api.rested(api.start(f"Task {number}"))["run"] for number in range(26)]
+    page.goto(f"{api.url}/runs")
+    page.get_by_label("Token").fill(api.link)
+    button(page, "Sign in").click()
+    expect(page.locator(".runs li").first).to_have_id(f"needs-{waiting}")
+    expect(page).to_have_title("(1) History · untildone")
+    row = page.locator(f"#run-{runs[4]} a")
+    tab_to(page, row)
+    newest = api.start("One more")
+    expect(page.locator(f"#run-{newest}")).to_be_attached()
+    expect(row).to_be_focused()
+    expect(row).to_be_in_viewport()
+    page.keyboard.press("Enter")
+    expect_status(page, "answered")
+    page.go_back()
+    expect(row).to_be_in_viewport()
+    expect(page.locator("#needing")).not_to_be_in_viewport()
+
+
+def test_evals_are_listed_with_their_rate_and_settings_and_two_are_compared(page, serve):
+    cases = [Case("Say yes", expect="yes"), Case("Say no", expect="no")]
+    for instructions, reply in [
+        ("Agree.", lambda request: "yes"),
+        ("Obey.", lambda request: request.messages[0].text.split()[1]),
+    ]:
+        agent = Agent(model=ScriptedModel(reply), instructions=instructions)
+        with ThreadPoolExecutor(1) as pool:  # Playwright has this thread's event loop
+            pool.submit(evaluate_sync, agent, cases).result()
+    page.goto(serve().link)
+    page.get_by_role("link", name="Evals").click()
+    rows = page.locator("#evals tbody tr")
+    expect(rows.locator("strong")).to_have_text(["100%", "50%"])
+    expect(rows).to_contain_text(["instructions Obey.", "instructions Agree."])
+    for box in page.get_by_role("checkbox").all():
+        box.check()
+    button(page, "Compare").click()
+    expect(page.get_by_text("From 50% to 100% on 2 shared cases")).to_be_visible()
+    expect(page.locator(".differs td")).to_have_text(["Agree.", "Obey."])
+
+
+def test_the_embedded_models_download_has_a_card(page, tmp_path, monkeypatch):
+    seen = threading.Event()
+
+    class Halting(HubHandler):
+        def do_GET(self):
+            body = self.do_HEAD()
+            self.wfile.write(body[:25_000_000])
+            if rest := body[25_000_000:]:
+                seen.wait(60)
+                self.wfile.write(rest)
+
+    for name in [name for name in os.environ if name.startswith("HF_")]:
+        monkeypatch.delenv(name)
+    with Hub() as hub:
+        hub.RequestHandlerClass, hub.repos["a/b"] = Halting, {"b-Q8_0.gguf": bytes(40_000_000)}
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+        with in_a_process("--model", "local:a/b", "--tools", "none", cwd=tmp_path) as api:
+            give(page, api, "Greet me")
+            expect(page.locator("#preparing")).to_contain_text("Downloading a/b (40 MB)")
+            assert page.locator("#preparing progress").evaluate("bar => bar.position") < 1
+            seen.set()
+            expect_status(page, "failed")  # those bytes are no model
+            expect(page.locator("#preparing")).to_have_count(0)
+        hub.shutdown()

@@ -3,11 +3,13 @@
 import json
 import re
 
-from tests.web.serving import Held
+from tests.web.serving import Held, HoldingModel, on_a_thread
 from untildone import Agent, Budget
+from untildone.agents.live import LiveAgent
 from untildone.checks import as_checks
 from untildone.core.errors import ModelError
 from untildone.core.events import Progress
+from untildone.core.settings import ModelSettings
 from untildone.evals import Case, evaluate_sync
 from untildone.testing import ScriptedModel, call
 from untildone.web.pages import RUNS_ON_A_PAGE
@@ -33,8 +35,8 @@ def test_each_way_to_rest_is_explained_with_what_to_do(serve):
         ("Loop", {}, "3 steps in a row gave only errors"),
         ("Say no", {}, "The agent is stuck"),
         ("Say no", {"attempts": 1}, "are used up. Send a hint below"),
-        ("Say no", {"steps": 1}, "Raise it and go on"),
-        ("Loop", {"tokens": 1}, "Raise it and go on"),
+        ("Say no", {"steps": 1}, "Raise it and continue"),
+        ("Loop", {"tokens": 1}, "Raise it and continue"),
     ]:
         api.rested(run := api.start(task, budget=budget))
         assert words in api.get(f"/runs/{run}").text
@@ -92,3 +94,14 @@ def test_an_eval_shows_its_results_and_its_trials_open(serve):
     inside = next(region for region in regions if 'id="inside"' in region)
     assert "1 of 2" in inside
     assert "Say yes" in api.get(re.search(r'href="(/runs/\w+)"', inside)[1]).text
+
+
+def test_a_check_that_a_crash_cut_off_is_not_shown_as_under_way(serve):
+    model = HoldingModel(["Done.", held := Held("The judge thinks")])
+    model.settings = ModelSettings("another")
+    with on_a_thread(LiveAgent(model, checks=as_checks(lambda attempt: True))) as api:
+        run = api.start(until="It is done")
+        assert held.reached.wait(60)
+        assert ">checking<" in api.get(f"/runs/{run}").text
+    page = serve().get(f"/runs/{run}").text
+    assert ">cut off<" in page and "<title>[crashed] Do it" in page

@@ -89,6 +89,7 @@ def test_a_wider_run_from_the_terminal_is_not_resumed(serve, tmp_path, part):
     response = api.post(f"/api/runs/{run}/message", json={"message": "The red one"})
     assert response.status_code == 403
     assert f"this run's {part.split()[0]}. Use: untildone resume {run}" in response.text
+    assert api.post(f"/api/runs/{run}/tell", json={"message": "Hurry"}).status_code == 403
     assert (api.rested(run)["status"], api.model.requests) == ("waiting", [])
 
 

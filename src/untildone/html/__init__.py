@@ -16,7 +16,8 @@ Everything is escaped, and an undefined name is an error.
 
 Macros: `badge(status, label)`, `stat(label, value, note)`, `meter(label, used, limit)`,
 `checks(results)`, `transcript(transcript)`, `diff(text)`.
-Filters: `markdown`, `json`, `count` (1,234), `usd`, `percent`, `duration`, `moment`.
+Filters: `markdown`, `json`, `count` (1,234), `usd`, `percent`, `duration`, `moment`, `output`
+(a program's); and for a `Usage`, `cost` and `tokens`, which mark an estimate.
 Classes: `card`, `stack`, `row`, `grid`, `stats`, `scroll` (around a table), `number` (a cell),
 `notice`, `muted`, `small`, `figure` (around an SVG) and `fold` (a `details`); `good`, `bad`,
 `warn` and `info` give a badge or notice its tone. theme.css begins with the colour variables.
@@ -59,6 +60,10 @@ def environment(*packages: str) -> Environment:
         json=formats.indented_json,
         count=formats.count,
         usd=formats.usd,
+        cost=formats.cost,
+        tokens=formats.tokens,
+        output=formats.output,
+        diff_lines=formats.diff_lines,
         percent=formats.percent,
         duration=formats.duration,
         moment=formats.moment,

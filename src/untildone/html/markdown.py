@@ -11,7 +11,11 @@ _parser = MarkdownIt("js-default", {"breaks": True, "maxNesting": 40}).disable("
 _cleaner = nh3.Cleaner(
     tags=nh3.ALLOWED_TAGS - {"img"},
     attributes={"a": {"href", "title"}, "ol": {"start"}},
-    set_tag_attribute_values={"a": {"target": "_blank"}},
+    set_tag_attribute_values={
+        "a": {"target": "_blank"},
+        "pre": {"tabindex": "0"},  # these two scroll, so the keyboard must reach them
+        "table": {"tabindex": "0"},
+    },
     url_schemes={"http", "https", "mailto"},
     url_relative="deny",
 )
@@ -20,5 +24,5 @@ _cleaner = nh3.Cleaner(
 def markdown(text: str) -> Markup:
     text = text.encode(errors="replace").decode()
     if len(text) > LONGEST_MARKDOWN:
-        return Markup("<pre>{}</pre>").format(text)
+        return Markup('<pre tabindex="0">{}</pre>').format(text)
     return Markup(_cleaner.clean(_parser.render(text)))

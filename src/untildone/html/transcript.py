@@ -1,11 +1,15 @@
 """A run's events as the entries that a reader sees, each with an id that never changes."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
 from untildone.core import events as ev
-from untildone.core.messages import Json
+from untildone.core.messages import File, Image, Json
+
+# To the model, a command that fails is a result like any other, which ends in this line.
+_EXIT_CODE = re.compile(r"\(failed with exit code (-?\d+)\)\s*\Z")
 
 
 @dataclass
@@ -14,6 +18,8 @@ class Said:
     id: str
     text: str
     checks: tuple[ev.CheckSpec, ...] = ()
+    images: tuple[Image, ...] = ()
+    files: tuple[File, ...] = ()
 
 
 @dataclass
@@ -23,6 +29,7 @@ class Reply:
     text: str
     thought: str
     problem: str | None
+    cut_off: bool = False
 
 
 @dataclass
@@ -34,6 +41,7 @@ class Call:
     status: str = "not run"  # then "running", and "cut off", "unknown" or its result's status
     finished: ev.ToolFinished | None = None
     child: str | None = None
+    exit_code: int = 0
 
 
 @dataclass
@@ -43,6 +51,15 @@ class Attempt:
     number: int
     checks: tuple[ev.CheckResult, ...] = ()
     ended: ev.AttemptEnded | None = None
+    cut_off: bool = False
+
+    @property
+    def status(self) -> str:
+        if self.ended is None:
+            return "cut off" if self.cut_off else "checking"
+        if self.ended.passed:
+            return "passed"
+        return "rejected" if any(check.failed for check in self.checks) else "review"
 
 
 @dataclass
@@ -62,7 +79,7 @@ class Transcript:
         self._attempt: Attempt | None = None
         self._checks: tuple[ev.CheckSpec, ...] = ()
         self._outcome: ev.Outcome | None = None
-        self._in_doubt: set[str] = set()
+        self._asked: dict[str, str] = {}  # why each pending id waited
         for event in events:
             self.apply(event)
 
@@ -75,12 +92,18 @@ class Transcript:
         match event:
             case ev.RunStarted():
                 self._checks = event.checks
-                return self._add(Said(entry_id, event.task, event.checks))
+                return self._add(
+                    Said(entry_id, event.task, event.checks, event.images, event.files)
+                )
             case ev.UserSaid():
-                self._open_calls.clear()
-                return self._add(Said(entry_id, event.text, self._checks))
-            case ev.Answered():
+                said = Said(entry_id, event.text, self._checks, event.images, event.files)
+                return self._drop_calls() + self._add(said)
+            case ev.Told(number=0):
+                pass  # our own notice to the worker
+            case ev.Answered() | ev.Told():
                 return self._add(Said(entry_id, event.text))
+            case ev.Abandoned() if event.text.strip():
+                return self._add(Reply(entry_id, event.text, "", None, cut_off=True))
             case ev.Replied():
                 return self._replied(entry_id, event)
             case ev.ToolStarted() | ev.ToolFinished():
@@ -91,9 +114,7 @@ class Transcript:
             case ev.Checked() | ev.AttemptEnded():
                 return self._checked(entry_id, event)
             case ev.Decided():
-                return self._add(
-                    Remark(entry_id, _decision(event, event.pending in self._in_doubt))
-                )
+                return self._add(Remark(entry_id, _decision(event, self._asked.get(event.pending))))
             case ev.Trimmed():
                 return self._add(Remark(entry_id, "Earlier steps were cut to fit the context."))
             case ev.Resumed():
@@ -101,6 +122,31 @@ class Transcript:
             case ev.Outcome():
                 return self._rested(event)
         return []
+
+    @property
+    def checked(self) -> set[str]:
+        """The names of the checks that have a result in the attempt that is under way."""
+        return {check.name for check in self._attempt.checks} if self._attempt else set()
+
+    def cut_off(self, calls_become: str = "cut off") -> list[Entry]:
+        """Nothing is under way any more. Returns the entries that were."""
+        changed: list[Entry] = []
+        for call in self._open_calls.values():
+            if call.status == "running":
+                call.status = calls_become
+                changed.append(call)
+        if self._attempt:
+            self._attempt.cut_off = True
+            changed += [self._attempt] if self._attempt.checks else []
+        self._attempt = None
+        return changed
+
+    def _drop_calls(self) -> list[Entry]:
+        calls, self._open_calls = self._open_calls.values(), {}
+        dropped = [call for call in calls if call.status in ("not run", "waiting")]
+        for call in dropped:
+            call.status = "dropped"
+        return list(dropped)
 
     def _add(self, *entries: Entry) -> list[Entry]:
         self._entries += entries
@@ -126,6 +172,8 @@ class Transcript:
             # "denied" would say that it had no effect, and of a cut-off call nobody knows that.
             skipped = event.status == "denied" and call.status in ("running", "cut off")
             call.status, call.finished = "unknown" if skipped else event.status, event
+            if event.name == "shell" and (code := _EXIT_CODE.search(event.result[-60:])):
+                call.status, call.exit_code = "failed", int(code[1])
             del self._open_calls[event.call]
         return [call]
 
@@ -141,28 +189,30 @@ class Transcript:
         return self._add(attempt) if attempt.id == entry_id else [attempt]
 
     def _resumed(self, entry_id: str, event: ev.Resumed) -> list[Entry]:
-        outcome, self._outcome, self._attempt = self._outcome, None, None
-        if event.checks is not None:
-            self._checks = event.checks
+        outcome, self._outcome, remarks = self._outcome, None, []
         if outcome is None:
-            return self._add(Remark(entry_id, "Its process ended here, and the run went on later."))
-        if outcome.status in ("passed", "answered", "waiting"):
-            return []
-        why = f" ({outcome.reason})" if outcome.reason else ""
-        return self._add(Remark(entry_id, f"Resumed after it ended as {outcome.status}{why}."))
+            remarks.append("Its process ended here, and the run was resumed later.")
+        elif outcome.status not in ("passed", "answered", "waiting"):
+            why = f" ({outcome.reason})" if outcome.reason else ""
+            remarks.append(f"Resumed after it ended as {outcome.status}{why}.")
+        if event.checks not in (None, self._checks):
+            self._checks = event.checks or ()
+            names = "; ".join(check.name for check in self._checks)
+            remarks.append(f"The criteria are now: {names or 'none'}.")
+        return self.cut_off() + (self._add(Remark(entry_id, " ".join(remarks))) if remarks else [])
 
     def _rested(self, outcome: ev.Outcome) -> list[Entry]:
         self._outcome = outcome
-        self._in_doubt |= {it.id for it in outcome.pending if it.reason == "in_doubt"}
-        running = [call for call in self._open_calls.values() if call.status == "running"]
+        self._asked |= {it.id: it.reason for it in outcome.pending}
         asks = outcome.status == "waiting" and outcome.reason != "in_doubt"
-        for call in running:
-            call.status = "waiting" if asks else "cut off"
-        return list(running)
+        return self.cut_off("waiting" if asks else "cut off")
 
 
-def _decision(event: ev.Decided, in_doubt: bool) -> str:
-    yes, no = ("Chose to repeat", "Chose not to repeat") if in_doubt else ("Approved", "Denied")
-    verb = yes if event.allow else no
+def _decision(event: ev.Decided, asked: str | None) -> str:
+    yes, no = {
+        "in_doubt": ("Chose to repeat {}", "Chose not to repeat {}"),
+        "review": ("Accepted the work", "Sent the work back"),
+    }.get(asked or "", ("Approved {}", "Denied {}"))
     scope = " for the rest of the run" if event.allow and event.always else ""
-    return f"{verb} {event.tool}{scope}" + (f": {event.reason}" if event.reason else ".")
+    done = (yes if event.allow else no).format(event.tool)
+    return f"{done}{scope}" + (f": {event.reason}" if event.reason else ".")

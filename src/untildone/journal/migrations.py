@@ -33,6 +33,7 @@ MIGRATIONS: list[tuple[str | Callable[[Index], None], ...]] = [
             run TEXT NOT NULL, number INTEGER NOT NULL, text TEXT NOT NULL, id TEXT NOT NULL,
             PRIMARY KEY (run, number), UNIQUE (run, id))""",
         "CREATE INDEX runs_by_status ON runs (parent, status, started)",
+        "CREATE INDEX runs_by_kind ON runs (parent, kind, started)",
         """CREATE TABLE terms (
             term BLOB NOT NULL, run TEXT NOT NULL, PRIMARY KEY (run, term)) WITHOUT ROWID""",
         Index.fill,

@@ -40,6 +40,7 @@ MIGRATIONS: list[tuple[str | Callable[[Index], None], ...]] = [
             run TEXT COLLATE "C" NOT NULL, number BIGINT NOT NULL, id TEXT NOT NULL,
             text TEXT NOT NULL, PRIMARY KEY (run, number), UNIQUE (run, id))""",
         "CREATE INDEX ON untildone_runs (parent, status, started)",
+        "CREATE INDEX ON untildone_runs (parent, kind, started)",
         """CREATE TABLE untildone_terms (
             term BYTEA NOT NULL, run TEXT COLLATE "C" NOT NULL, PRIMARY KEY (run, term))""",
         Index.fill,

@@ -12,7 +12,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from untildone.web.refusals import TOO_LARGE, refusal, sign_in
-from untildone.web.schemas import LARGEST_BODY
+from untildone.web.schemas import LARGEST_BODY, LARGEST_UPLOAD
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _COOKIE_SECONDS = 30 * 24 * 3600
@@ -66,7 +66,8 @@ class Guard:
         if not self._is_authorised(request):
             return sign_in(request)
         length = request.headers.get("content-length", "")
-        if length.isdecimal() and int(length) > LARGEST_BODY:
+        takes_files = path == "/api/runs" or path.endswith("/message")
+        if length.isdecimal() and int(length) > (LARGEST_UPLOAD if takes_files else LARGEST_BODY):
             return refusal(request, 413, TOO_LARGE)
         return None
 
@@ -88,7 +89,8 @@ class Guard:
 
     def _exchange(self, request: Request) -> Response:
         """Trade the link's token for a cookie, and take it out of the address bar."""
-        if not _equal(request.query_params["token"].strip(), self._token):
+        given = request.query_params["token"].strip()  # people paste the whole link too
+        if not any(_equal(each, self._token) for each in (given, given.partition("?token=")[2])):
             return sign_in(request, wrong_token=True)
         response = RedirectResponse("/" + quote(request.scope["path"].lstrip("/")), 303)
         response.set_cookie(

@@ -11,7 +11,7 @@ from untildone.core.state import RunState
 from untildone.html.transcript import Entry, Transcript
 from untildone.runtime import Runtime
 
-_POLL_SECONDS = 1.0  # for a run at rest, which another process may resume
+_POLL_SECONDS = 1.0  # for a run that is not working, which another process may resume
 
 
 class LiveRun:
@@ -23,12 +23,18 @@ class LiveRun:
         self.progress: ev.Progress | None = None
         self.trouble: str | None = None  # why it cannot be followed any more
         self.version = 0  # grows with every event, live ones too
+        self.interrupted: list[Entry] = []  # the entries that a crash cut off
+        self.diffs: tuple[int, dict[str, str]] = (0, {})  # by path, as of that seq
         self._changed_at: dict[str, int] = {}
         for event in events:
             self._transcribe(event)
 
     def entries_since(self, seq: int) -> list[Entry]:
         return [entry for entry in self.transcript if self._changed_at[entry.id] > seq]
+
+    def crashed(self) -> None:
+        """No event says that its process is gone, so whoever notices calls this."""
+        self.interrupted += self.transcript.cut_off()
 
     def apply(self, event: ev.Event) -> None:
         self.version += 1
@@ -53,7 +59,7 @@ class LiveRun:
 
 
 class LiveRuns:
-    """One live_run a run, kept up to date for as long as anyone has it open."""
+    """One `LiveRun` a run, kept up to date for as long as anyone has it open."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime

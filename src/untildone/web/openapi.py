@@ -5,17 +5,21 @@ from fastapi import FastAPI
 
 from untildone.core.events import Live, Stored
 from untildone.core.messages import Json
+from untildone.evals.comparison import Comparison
 from untildone.web import schemas
 
 _REFERENCE = "#/components/schemas/{name}"
-_ANSWERS = (schemas.Run, schemas.RunList, schemas.ChangedFiles, schemas.Undone, schemas.Refusal)
+_ANSWERS = (
+    *(schemas.Run, schemas.RunList, schemas.ChangedFiles, schemas.Undone, schemas.Written),
+    *(schemas.Refusal, schemas.UndoPlan, Comparison),
+)
 _REFUSALS = {
     400: "The body cannot be read.",
     401: "The token is missing or wrong.",
     403: "A wrong Host or Origin, or more than the server was started with.",
     404: "There is no such run or file.",
     409: "The run is in no state for this.",
-    413: f"The body is over {schemas.LARGEST_BODY:,} bytes.",
+    413: f"The body is over {schemas.LARGEST_BODY:,} bytes, besides its attachments.",
     422: "A value is wrong.",
     429: "Too many runs are under way.",
     503: "The journal, a snapshot or the cluster is out of reach.",

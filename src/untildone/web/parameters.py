@@ -58,4 +58,5 @@ class Listing:
 
 
 RunId = Annotated[str, Depends(_whole_id)]
+IdempotencyKey = Annotated[str | None, Header(min_length=1, max_length=255)]
 LastSeen = Annotated[int, Depends(_last_seen)]

@@ -5,6 +5,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from untildone.agents.attachments import MOST_BYTES
 from untildone.core import secrets
 from untildone.core.errors import RunConflict, RunNotFound, SetupError
 from untildone.restore.matches import NotAllowed
@@ -14,7 +15,8 @@ from untildone.web.schemas import LARGEST_BODY, Refusal
 from untildone.web.service import TooBusy
 
 TOO_LARGE = (
-    f"The request is over the limit of {LARGEST_BODY:,} bytes. "
+    f"The request is over the limit of {LARGEST_BODY:,} bytes, "
+    f"or its attachments are over {MOST_BYTES // 10**6} MB. "
     "Put the material in a file in the workspace, and name the file."
 )
 _NO_TOKEN = (

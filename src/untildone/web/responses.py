@@ -8,7 +8,7 @@ from starlette.responses import HTMLResponse, Response
 from untildone.core import codec
 from untildone.html import environment
 
-_templates = environment("untildone.web")
+_templates = environment("untildone.web", "untildone.evals")
 
 
 def as_json(value: object, status: int = 200) -> Response:

@@ -1,21 +1,25 @@
 """The agent that the server was started with. No request gets more than this."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 
 from msgspec import structs
 
 from untildone.agents.live import LiveAgent
+from untildone.best_of import job_for
 from untildone.checks import Judge
-from untildone.core.budget import Budget
+from untildone.core.budget import DEFAULT_BUDGET, Budget
+from untildone.core.messages import File, Image
 from untildone.core.run import Job
 from untildone.core.state import RunState
-from untildone.core.text import as_data
 from untildone.restore import Policy, restore
 from untildone.restore.matches import NotAllowed, Offer
 from untildone.restore.policy import Ceiling
 from untildone.runtime.runtime import Restored
 from untildone.spec import AgentSpec
+
+AGENT_KINDS = ("agent", "best_of")
 
 
 class ServedAgent:
@@ -23,23 +27,25 @@ class ServedAgent:
 
     def __init__(self, agent: LiveAgent) -> None:
         self.agent = agent
-        widest = agent.job("").started
+        widest = job_for(agent, "").started
         self.budget = widest.budget
         self.permissions = widest.permissions
         self.checks = widest.checks
         self._policy = Policy([Offer(agent)], ceiling=Ceiling(self.permissions, self.budget))
 
-    def job(self, task: str, until: Sequence[str], budget: Budget) -> Job:
+    def job(
+        self, task: str, until: Sequence[str], budget: Budget, attachments: Sequence[Image | File]
+    ) -> Job:
         self.require_budget(budget)
-        job = self.agent.job(task, [Judge(criterion) for criterion in until], budget)
-        spec = structs.replace(self.agent.spec, served=True)
-        return replace(job, started=structs.replace(job.started, recipe=as_data(spec)))
+        job = job_for(self.agent, task, list(map(Judge, until)), budget, attachments)
+        recipe = {**job.started.recipe, "served": True}
+        return replace(job, started=structs.replace(job.started, recipe=recipe))
 
     def restore(self, state: RunState, until: Sequence[str] | None = None) -> Restored:
         if obstacle := self.obstacle(state):
             raise NotAllowed("run", f"{obstacle} Use: untildone resume {state.run}")
         criteria = None if until is None else list(map(Judge, until))
-        restored = restore(state, replace(self._policy, until=criteria))
+        restored = restore(self._within_limits(state), replace(self._policy, until=criteria))
         assert isinstance(restored.spec, AgentSpec)
         return replace(restored, spec=structs.replace(restored.spec, served=True))
 
@@ -52,14 +58,33 @@ class ServedAgent:
     def obstacle(self, state: RunState) -> str | None:
         """Why this server will not continue a run."""
         if state.started.lineage:
-            return "This run is part of another, and goes on with it."
-        if state.started.kind != "agent":
-            return f"This {state.started.kind} goes on from a terminal, and shows here."
+            return "This run is part of another, and continues with it."
+        if state.started.kind not in AGENT_KINDS:
+            return f"This {state.started.kind} continues from a terminal, and shows here."
+        if state.needs_deps:
+            return "This run continues only in the program that started it."
         try:
+            state = self._within_limits(state)
             self._policy.grant(state, state.spec(AgentSpec), state.conversation.checks)
         except NotAllowed as refusal:
             return f"This server was not started with this run's {refusal.part}."
         return None
+
+    def lower_limits(self, state: RunState) -> Budget:
+        """This server's limits that are below those which an earlier server gave the run."""
+        if state.started.kind not in AGENT_KINDS or not state.spec(AgentSpec).served:
+            return Budget()
+        had = state.budget
+        if state.lasting and not state.lasting.steps:  # each turn gets the default anew
+            had = structs.replace(had, steps=DEFAULT_BUDGET.steps)
+        lower = had.above(self.budget)
+        return Budget(**{name: getattr(self.budget, name) for name in lower})
+
+    def _within_limits(self, state: RunState) -> RunState:
+        state, lower = copy.copy(state), self.lower_limits(state)
+        state.budget = state.budget.updated(lower)
+        state.lasting = state.lasting and state.lasting.updated(lower)
+        return state
 
     def require_budget(self, asked: Budget) -> None:
         if wider := self.budget.updated(asked).above(self.budget):

@@ -5,6 +5,7 @@ import { restoreDrafts } from "./forms.js";
 
 const RETRY_MS = 1000;
 const REFRESH_MS = 3000;
+const HIDDEN_MS = 10000;
 const byId = (id) => document.getElementById(id);
 
 function report(trouble) {
@@ -25,10 +26,16 @@ async function reread() {
   }
 }
 
+async function redraw(part) {
+  const page = await reread();
+  if (!page) return;
+  morph(part, localised(page.getElementById(part.id)));
+  document.title = page.title;
+}
+
 async function refresh(list) {
-  const page = document.hidden ? null : await reread();
-  if (page) morph(list, localised(page.getElementById(list.id)));
-  setTimeout(refresh, REFRESH_MS, list);
+  await redraw(list);
+  setTimeout(refresh, document.hidden ? HIDDEN_MS : REFRESH_MS, list);
 }
 
 function follow(main) {
@@ -46,19 +53,32 @@ function follow(main) {
       else if (follows) talk.querySelector(".transcript").append(fresh);
     }
     main.dataset.seq = seq;
+    document.title = byId("standing").dataset.title;
+    // Another tab, or a terminal, may have changed the criteria.
+    const box = byId("until");
+    if (box && box.value === box.defaultValue) box.value = box.defaultValue = byId("actions").dataset.criteria;
     restoreDrafts();
     // The card takes the focus, and not its button: a stray key must approve nothing.
     const asking = document.querySelector(".asking");
-    if (asking && asking !== asked && !document.activeElement.value) asking.focus({ preventScroll: true });
+    const isIdle = document.activeElement.matches("body, main, #go");
+    if (asking && asking !== asked && isIdle) asking.focus({ preventScroll: true });
     asked = asking;
     if (atEnd) toEnd();
+  }
+
+  async function retitle() {
+    const response = await fetch(`${location.pathname}/title`).catch(() => null);
+    if (!document.hidden) return;
+    if (response?.ok) document.title = await response.json();
+    clearTimeout(retry);
+    retry = setTimeout(retitle, REFRESH_MS);
   }
 
   // A browser has six connections to a server, so a hidden tab gives its own back.
   function connect() {
     source?.close();
     clearTimeout(retry);
-    if (document.hidden) return;
+    if (document.hidden) return retitle();
     source = new EventSource(`${main.dataset.live}?after=${main.dataset.seq}`);
     source.onopen = () => report(null);
     source.onmessage = (event) => apply(JSON.parse(event.data));
@@ -93,4 +113,10 @@ openTarget();
 localised(document);
 restoreDrafts();
 for (const list of document.querySelectorAll("[data-refresh]")) setTimeout(refresh, REFRESH_MS, list);
+for (const part of document.querySelectorAll("[data-reread]")) {
+  document.addEventListener("sent", async () => {
+    await redraw(part);
+    if (document.activeElement === document.body) part.focus({ preventScroll: true });
+  });
+}
 document.querySelectorAll("[data-live]").forEach(follow);
