@@ -4,34 +4,42 @@ import logging
 import os
 import sys
 
-from cyclopts import App, CycloptsError, UnusedCliTokensError
+from cyclopts import App, CycloptsError, Group, UnusedCliTokensError
 
 WRONG_COMMAND_LINE = 2
 
 # Each command is the function of its name in this module of the package. The summaries stand
 # here so that listing them imports none.
 _COMMANDS = {
-    "run": ("runs", "Work on a task until its checks pass."),
-    "verify": ("verify", "Check that any change earns its pass. It needs no model."),
-    "chat": ("chat", 'Talk with an agent, and change what "done" means as you go.'),
-    "resume": ("runs", "Go on with a run after a crash, a limit or a question."),
-    "approve": ("runs", "Let a waiting call run, and go on."),
-    "deny": ("runs", "Refuse a waiting call, and go on."),
-    "tell": ("runs", "Send a message to a working run."),
-    "cancel": ("runs", "Interrupt a run, wherever it is running."),
-    "runs": ("history", "List runs, the newest first."),
-    "show": ("history", "Show what happened in a run."),
-    "report": ("verify", "Print what a run showed, as Markdown for a pull request."),
-    "delete": ("history", "Delete runs, with their children and snapshots."),
-    "diff": ("changes", "Show what a run changed in its workspace."),
-    "undo": ("changes", "Put back what a run changed."),
-    "apply": ("changes", "Bring an isolated run's changes into your folder."),
-    "redo": ("changes", "Bring back what undo took away."),
-    "world": ("world", "Have a creator write agents, which message each other."),
-    "eval": ("evals", "Measure an agent on a file of cases."),
-    "graph": ("graph", "Draw a workflow, or an agent's own loop."),
-    "serve": ("serve", "Serve the web page and the HTTP API."),
-    "worker": ("worker", "Work on a cluster's runs."),
+    "Start": {
+        "run": ("runs", "Work on a task until its checks pass."),
+        "verify": ("verify", "Check that any change earns its pass. It needs no model."),
+        "chat": ("chat", 'Talk with an agent, and change what "done" means as you go.'),
+    },
+    "Steer a run": {
+        "resume": ("runs", "Continue a run after a crash, a limit or a question."),
+        "approve": ("runs", "Allow a waiting call, or accept a review."),
+        "deny": ("runs", "Refuse a waiting call, or reject a review."),
+        "tell": ("runs", "Send a message to a working run."),
+        "cancel": ("runs", "Interrupt a run, wherever it is running."),
+    },
+    "Results": {
+        "runs": ("history", "List runs, the newest first."),
+        "show": ("history", "Show what happened in a run."),
+        "report": ("verify", "Print what a run showed, as Markdown for a pull request."),
+        "diff": ("changes", "Show what a run changed in its workspace."),
+        "apply": ("changes", "Bring an isolated run's changes into your folder."),
+        "undo": ("changes", "Revert what a run changed."),
+        "redo": ("changes", "Bring back what undo reverted."),
+        "delete": ("history", "Delete runs, with their children and snapshots."),
+    },
+    "More": {
+        "eval": ("evals", "Measure an agent on a file of cases."),
+        "world": ("world", "Have a model write agents, which message each other."),
+        "graph": ("graph", "Draw a workflow, or an agent's own loop."),
+        "serve": ("serve", "Serve the web page and the HTTP API."),
+        "worker": ("worker", "Work on a cluster's runs."),
+    },
 }
 
 
@@ -47,23 +55,37 @@ def application() -> App:
         help='Give an agent a task and say what "done" means. It works until that holds.',
         help_format="plaintext",
         version=_version,
+        group_commands=Group("Options", sort_key=len(_COMMANDS)),
         result_action="return_value",
     )
-    for place, (name, (module, summary)) in enumerate(_COMMANDS.items()):
-        app.command(f"untildone.cli.{module}:{name}", name=name, help=summary, sort_key=place)
+    for place, (title, commands) in enumerate(_COMMANDS.items()):
+        group = Group(title, sort_key=place)
+        for rank, (name, (module, summary)) in enumerate(commands.items()):
+            app.command(
+                f"untildone.cli.{module}:{name}",
+                name=name,
+                help=summary,
+                group=group,
+                sort_key=rank,
+                # A command's own flags come first, but those of `run` are its least important.
+                group_parameters=Group("Options", sort_key=99 if name == "run" else -99),
+            )
+    app.register_install_completion_command(help="Set up Tab completion for bash, zsh or fish.")
     return app
 
 
 def main() -> None:
+    from untildone.cli.notice import say_what_is_missing
     from untildone.core.errors import RunNotFound, SetupError, UntildoneError
 
     _take_standard_output()
     logging.getLogger("untildone").addFilter(_has_no_traceback)
     try:
+        say_what_is_missing()
         code = application()(exit_on_error=False, print_error=False) or 0
         sys.stdout.flush()
     except UnusedCliTokensError as error:
-        code = _complain(f"{error} Put quotes round text that has spaces.", WRONG_COMMAND_LINE)
+        code = _complain(f"{error} Put quotes around text that has spaces.", WRONG_COMMAND_LINE)
     except CycloptsError as error:
         code = _complain(f"{error} See --help.", WRONG_COMMAND_LINE)
     except UntildoneError as error:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, get_args, get_origin
@@ -22,8 +22,15 @@ _T = TypeVar("_T", bound=Table)
 _C = TypeVar("_C", bound=type)
 
 
-def _shown(word: str) -> Parameter:
-    return Parameter(metavar=word)
+# The sections of `--help` that take flags from several tables, or part of one.
+_MAIN = Group("Main options", sort_key=-1)
+_OTHER_CHECKS = Group("Other checks", sort_key=1)
+_WORKSPACE = Group("Workspace and approvals", sort_key=2)
+_ACCESS = Group("Access outside the workspace", sort_key=3)
+
+
+def _shown(word: str, group: Group | None = None) -> Parameter:
+    return Parameter(metavar=word, group=group) if group else Parameter(metavar=word)
 
 
 def _no_flag(kind: object, words: str | None) -> None:
@@ -38,8 +45,18 @@ JsonFlag = Annotated[Flag, Parameter(help="Print one JSON event a line.")]
 PROSE = Parameter(allow_leading_hyphen=True, validator=_no_flag)
 
 
-def flags(group: str, place: int, table: type, only: Collection[str] = ()) -> Callable[[_C], _C]:
-    """Gives a class a flag for each setting of the table, after those that it declares."""
+def flags(
+    group: str,
+    place: int,
+    table: type,
+    only: Collection[str] = (),
+    moved: Mapping[str, Group] | None = None,
+) -> Callable[[_C], _C]:
+    """Gives a class a flag for each setting of the table, after those that it declares.
+
+    `--help` lists them under `group`, but for those that are `moved` to another.
+    """
+    section = Group(group, sort_key=place)
 
     def decorate(options: _C) -> _C:
         for name, (kind, setting) in settings_of(table).items():
@@ -49,12 +66,13 @@ def flags(group: str, place: int, table: type, only: Collection[str] = ()) -> Ca
                 None if setting.flag is True else setting.flag,
                 help=setting.help,
                 metavar=setting.metavar,
+                group=(moved or {}).get(name, section),
                 negative="",
                 show_default=False,
             )
             options.__annotations__[name] = Annotated[_as_typed(kind) | None, flag]
             setattr(options, name, None)
-        Parameter(name="*", group=Group(group, sort_key=place))(dataclass(kw_only=True)(options))
+        Parameter(name="*", group=section)(dataclass(kw_only=True)(options))
         return options
 
     return decorate
@@ -80,7 +98,12 @@ class Flags:
         return kind(**self.given(kind)).under(Path())
 
 
-@flags("What done means", 0, CheckSettings)
+@flags(
+    "Tests",
+    0,
+    CheckSettings,
+    moved={"tests": _MAIN} | dict.fromkeys(("until", "check", "judge_tools"), _OTHER_CHECKS),
+)
 class Criteria(Flags):
     def checks(self) -> "tuple[Check, ...]":
         from untildone.checks import checks_from
@@ -88,21 +111,21 @@ class Criteria(Flags):
         return checks_from(self.table(CheckSettings))
 
 
-@Parameter(name="*", group=Group("Limits", sort_key=3))
+@Parameter(name="*", group=Group("Limits", sort_key=4))
 @dataclass(kw_only=True)
 class Limits:
     max_steps: int | None = None
     "Requests to the worker model (default: 100)."
     max_tokens: int | None = None
-    "Input and output tokens, the judge's and children's included."
-    max_cost: Annotated[float | None, _shown("USD")] = None
-    "USD, the judge's and children's included."
+    "Input and output tokens, judges and sub-agents included."
+    max_cost: Annotated[float | None, _shown("USD", _MAIN)] = None
+    "Stop at this cost, judges and sub-agents included."
     max_time: Annotated[float | None, _shown("SECONDS")] = None
-    "Seconds of work."
+    "Working time. Waiting for you is not counted."
     max_errors: int | None = None
     "Steps in a row that give only errors (default: 3)."
     max_attempts: int | None = None
-    "Answers that may go to the checks (default: 5)."
+    "Tries at passing the checks (default: 5)."
 
     def budget(self) -> Budget:
         return Budget(
@@ -115,10 +138,10 @@ class Limits:
         )
 
 
-@flags("Model", 2, ModelSettings)
+@flags("Model", 5, ModelSettings)
 class ModelOptions(Flags):
-    model: Annotated[str | None, _shown("SPEC")] = None
-    "local (the default), compatible:NAME, openai:NAME, anthropic:NAME, ollama:NAME and others."
+    model: Annotated[str | None, _shown("SPEC", _MAIN)] = None
+    "anthropic:NAME, openai:NAME, ollama:NAME and others. The default, local, needs no key."
 
     def settings(self, stored: ModelSettings | None = None) -> ModelSettings:
         """These flags over the settings of an agent file or a stored run."""
@@ -127,24 +150,32 @@ class ModelOptions(Flags):
         return models.chosen(self.model, self.given(ModelSettings), stored)
 
 
-@flags("Worker", 2, Strategy)
+@flags("Candidates and drafted tests", 7, Strategy, moved={"worker": _MAIN})
 class StrategyOptions(Flags):
     pass
 
 
-@flags("Access", 4, Access)
+@flags(_ACCESS.name, 3, Access)
 class AccessOptions(Flags):
     pass
 
 
-@flags("Agent", 1, AgentSettings)
+@flags(
+    "Agent",
+    6,
+    AgentSettings,
+    moved={"branch": _MAIN}
+    | dict.fromkeys(("judge_model", "judge_base_url"), _OTHER_CHECKS)
+    | dict.fromkeys(("workspace", "protect", "ask", "isolate"), _WORKSPACE)
+    | dict.fromkeys(settings_of(Access), _ACCESS),
+)
 class AgentOptions(Flags):
     models: ModelOptions = field(default_factory=ModelOptions)
     strategy: StrategyOptions = field(default_factory=StrategyOptions)
     agent: Annotated[str | None, _shown("FILE")] = None
     "An agent file (.toml), or an agent that a world created (.py). Flags override it."
-    yes: Flag = False
-    "Approve every call that asks. A call in doubt and a review still wait."
+    yes: Annotated[Flag, Parameter(group=_WORKSPACE)] = False
+    "Approve every call that asks. A review, or a call that a crash cut off, still waits."
     no_project_instructions: Flag = False
     "Do not read the project's AGENTS.md or CLAUDE.md."
 

@@ -12,7 +12,8 @@ from untildone.core.settings import Amount, Positive, Setting, settings_of
 
 Texts: TypeAlias = tuple[str, ...]
 _TOOLS = (
-    "Replaces files, python and shell. Also: web, browser, notify, plan, none, FILE.py, MCP.json."
+    "Tools in place of files, python and shell: any of those, web, browser, notify, plan, none, "
+    "FILE.py or MCP.json."
 )
 
 
@@ -77,7 +78,7 @@ class Access(Table, frozen=True):
 
 
 class AgentSettings(Access, frozen=True):
-    instructions: Annotated[str | None, Setting("The worker's system message.")] = None
+    instructions: Annotated[str | None, Setting("The system prompt.")] = None
     judge_model: Annotated[
         str | None,
         Setting("The model that judges --until criteria (default: the worker's).", "SPEC"),
@@ -132,7 +133,7 @@ class Strategy(Table, frozen=True):
     worker: Annotated[
         Texts,
         Setting(
-            "An outside agent: claude, codex, gemini, opencode, acp:COMMAND or cmd:COMMAND.",
+            "Your coding agent: claude, codex, gemini, opencode, acp:COMMAND or cmd:COMMAND.",
             "NAME",
         ),
     ] = ()
@@ -160,7 +161,7 @@ class TestsSettings(Table, frozen=True):
     tests: Annotated[
         str | None,
         Setting(
-            "The command that runs the tests. A pass must be earned: see `verify --help`.",
+            "The command that runs your tests. Done means that they pass without cheating.",
             "COMMAND",
         ),
     ] = None
@@ -177,7 +178,7 @@ class TestsSettings(Table, frozen=True):
         Texts, Setting("Tests whose expectations may change without a review.", "GLOB")
     ] = ()
     tests_report: Annotated[
-        str | None, Setting("The JUnit XML that an unknown runner writes.", "GLOB")
+        str | None, Setting("The JUnit XML files of a test runner that is not built in.", "GLOB")
     ] = None
     tests_timeout: Annotated[
         Amount | None, Setting("Seconds for one run of the tests (default: 600).", "SECONDS")
@@ -186,11 +187,11 @@ class TestsSettings(Table, frozen=True):
 
 class CheckSettings(TestsSettings, frozen=True):
     until: Annotated[
-        Texts, Setting("A criterion in plain words, for a judge. Repeat it for more.", "CRITERION")
+        Texts, Setting("A criterion in plain words, for a model to judge. Repeatable.", "CRITERION")
     ] = ()
     check: Annotated[
         tuple[str | TimedCommand, ...],
-        Setting("A command that must exit with 0. Repeat it for more.", "COMMAND"),
+        Setting("A command that must exit with 0. Repeatable.", "COMMAND"),
     ] = ()
     judge_tools: Annotated[bool, Setting("Let the judge read and search the workspace.")] = False
 
