@@ -3,15 +3,19 @@
 import ast
 import inspect
 import re
+import runpy
 import shlex
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
+from tests.support.cli import untildone
 from untildone.cli import application
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -48,7 +52,7 @@ def test_commands_parse(page):
     text = "\n".join(blocks(page, "sh", "bash", "console")).replace("\\\n", " ")
     for line in re.findall(r"(?:^|[ /])untildone (.*)", text, re.M):
         words = shlex.split(line, comments=True)
-        end = next((n for n, word in enumerate(words) if word in ("|", ">", "&", "&&")), None)
+        end = next((n for n, word in enumerate(words) if word in ("|", ">", "&", "&&", "<")), None)
         application().parse_args(words[:end], exit_on_error=False, print_error=False)
 
 
@@ -60,3 +64,46 @@ def test_links_lead_to_files_and_headings(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+def test_the_readme_lists_every_page():
+    listed = (ROOT / "README.md").read_text().partition("## Documentation")[2]
+    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in listed] == []
+
+
+@pytest.mark.slow
+def test_the_site_has_a_reference_and_search_and_a_broken_link_fails_it(tmp_path):
+    for name in ("docs", "examples", "src"):
+        shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("*.pyc"))
+    for name in ("README.md", "CONTRIBUTING.md", "LICENSE"):
+        shutil.copy(ROOT / name, tmp_path)
+    build = runpy.run_path(str(ROOT / "scripts/manual.py"))["main"]
+    assert build(tmp_path) == 0
+    index = (tmp_path / "site/search.json").read_text()
+    assert all(word in index for word in ("--may-change", "run_sync", "Catch a cheat"))
+    (tmp_path / "docs/lost.md").write_text("[A link](tutorial.md#no-such-heading)")
+    assert build(tmp_path) != 0
+
+
+def test_help_of_run_starts_with_the_main_flags():
+    flags = re.findall(r"^. (--[\w-]+)", untildone("run", "--help").stdout, re.M)
+    assert flags[:5] == ["--tests", "--model", "--worker", "--branch", "--max-cost"]
+    assert len(flags) == len(set(flags))
+
+
+@pytest.mark.slow
+def test_tab_completes_commands_and_flags(tmp_path):
+    done = untildone("--install-completion", "--shell", "bash", env={"HOME": str(tmp_path)})
+    assert done.returncode == 0, done.stderr
+
+    def completed(*words):
+        script = f"""
+            source {tmp_path}/.bashrc
+            COMP_WORDS=(untildone {" ".join(words)}); COMP_CWORD={len(words)}
+            COMP_LINE="${{COMP_WORDS[*]}}"; COMP_POINT=${{#COMP_LINE}}
+            $(complete -p untildone | sed 's/.*-F \\([^ ]*\\).*/\\1/'); echo "${{COMPREPLY[@]}}"
+        """
+        return subprocess.check_output(["bash", "-c", script], text=True).split()
+
+    assert completed("ver") == ["verify"]
+    assert completed("run", "--bra") == ["--branch"]
