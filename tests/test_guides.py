@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.checks.projects import SEARCH_PATH
 from tests.support.cli import wait_until
 from tests.support.server import ScriptedServer
 from tests.world.creator import Script, agent
@@ -37,7 +38,7 @@ class Reader:
         (home / ".gitconfig").write_text("[user]\nname = reader\nemail = reader@example.com\n")
         self.environment = os.environ | {
             "HOME": str(home),
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "PATH": SEARCH_PATH,
         }
 
     def use(self, script):
@@ -122,7 +123,7 @@ def test_the_readme_shows_real_output_and_its_program_passes(reader):
     reader.environment["ANTHROPIC_API_KEY"] = "a-key-for-the-scripted-server"
     program = blocks["python"].replace("tools=", f"base_url={server.url!r}, tools=")
     (reader.home / "program.py").write_text(program)
-    reader.type("python ~/program.py")
+    reader.type(f"{sys.executable} ~/program.py")
     reader.expect("passed")
 
 
