@@ -26,7 +26,7 @@ def report_data(state: RunState) -> Json:
     ]
     evidence = evidence_of(outcome.checks)
     not_shown = (
-        evidence.not_shown
+        list(evidence.not_shown)
         if evidence
         else ["That the work was needed or earned: no --tests check ran."]
     )

@@ -52,7 +52,7 @@ HELP = """\
 /tests COMMAND     have the tests show that each task was done
 /check COMMAND     add a command that must succeed
 /clear             drop all checks
-/resume            go on with an interrupted turn
+/resume            continue an interrupted turn
 /new               start a new conversation
 /exit              leave (or Ctrl-D)
 Alt-Enter starts a new line. Ctrl-C stops the turn."""

@@ -1,4 +1,4 @@
-"""The commands that start a run, go on with one, or stop it."""
+"""The commands that start a run, continue one, or stop it."""
 
 import sys
 from functools import partial
@@ -80,7 +80,7 @@ def resume(
     yes: Flag = False,
     json: JsonFlag = False,
 ) -> int:
-    """Go on with a run after a crash, Ctrl-C, a failure, a limit or a question.
+    """Continue a run after a crash, Ctrl-C, a failure, a limit or a question.
 
     Checks that are given here replace the run's own.
 

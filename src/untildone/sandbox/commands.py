@@ -39,6 +39,7 @@ class Ran:
     output: str  # standard output and error together, cut in the middle if long
     timed_out: bool = False
     restored: tuple[str, ...] = ()  # frozen paths that it changed, and that were put back
+    flooded: bool = False  # it was stopped at `MOST_OUTPUT`
 
 
 async def run_command(command: str, permissions: Permissions, *, timeout: float) -> Ran:
@@ -56,7 +57,13 @@ async def run_command(command: str, permissions: Permissions, *, timeout: float)
     finally:
         await finished(folder.cleanup)  # off the event loop, as it may hold much
     text = output.text()
-    return Ran(started.code, text + started.hints(text), not in_time, tuple(started.restored))
+    return Ran(
+        started.code,
+        text + started.hints(text),
+        not in_time,
+        tuple(started.restored),
+        output.is_flooded,
+    )
 
 
 def refusal(command: str) -> Ran | None:

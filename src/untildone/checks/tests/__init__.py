@@ -16,7 +16,7 @@ from msgspec import structs
 
 from untildone.checks.command import require_command
 from untildone.checks.tests.evidence import Evidence, Failure, evidence_of, quoted
-from untildone.checks.tests.goal import Goal
+from untildone.checks.tests.goal import TIMEOUT, Goal
 from untildone.core.checks import Attempt, subclass_option
 from untildone.core.errors import SetupError
 from untildone.core.events import CheckResult, CheckSpec, Progress
@@ -68,7 +68,7 @@ class Tests:
         hidden: str | os.PathLike[str] | None = None,
         may_change: str | Iterable[str] = (),
         report: str | None = None,
-        timeout: float = 600,
+        timeout: float = TIMEOUT,
         drafted: Mapping[str, str] | None = None,
     ) -> None:
         require_command(command, timeout)
@@ -103,7 +103,7 @@ class Tests:
             hidden=given.hidden,
             may_change=given.may_change,
             report=given.tests_report,
-            timeout=600 if given.tests_timeout is None else given.tests_timeout,
+            timeout=TIMEOUT if given.tests_timeout is None else given.tests_timeout,
         )
 
     @classmethod
@@ -216,6 +216,7 @@ class Tests:
             *(("--may-change", each) for each in goal.may_change),
         ]
         named += [("--hidden", goal.hidden or ""), ("--tests-report", goal.report or "")]
+        named += [("--tests-timeout", f"{goal.timeout:g}")] * (goal.timeout != TIMEOUT)
         return shlex.join([*words, *(word for pair in named if pair[1] for word in pair)])
 
     def _adopt(self, goal: Goal) -> None:

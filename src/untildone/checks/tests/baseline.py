@@ -12,7 +12,7 @@ from msgspec import Struct
 from untildone.checks.output import failures_in
 from untildone.checks.tests import installed, trees
 from untildone.checks.tests.goal import Goal
-from untildone.checks.tests.results import EXIT_CODE, Results
+from untildone.checks.tests.results import EXIT_CODE, UNREADABLE, Results
 from untildone.checks.tests.suite import Suite, root_of
 from untildone.core.errors import SetupError
 from untildone.core.permissions import Permissions
@@ -98,7 +98,7 @@ class Baseline(Struct):
         failing = self.results.having("failed")
         if not goal.fix:
             return failing
-        named = [test for test in failing if any(text in test for text in goal.fix)]
+        named = list(filter(goal.names, failing))
         unseen = [text for text in goal.fix if not any(text in test for test in self.results.tests)]
         for test, case in self.results.unloaded.items():
             source = trees.text(root_of(self.start), case.file)
@@ -170,7 +170,7 @@ class Baseline(Struct):
                     f"{command} needs the network. Install its packages first, or pass "
                     "--allow-network. " + said
                 )
-        if fault := next((fault for fault in results.faults if "cannot be read" in fault), None):
+        if fault := next((fault for fault in results.faults if fault.startswith(UNREADABLE)), None):
             raise SetupError(f"{fault} Check the command and --tests-report.")
         for test in set(self.targets(goal)) & results.unloaded.keys():
             if package := self._missing_package(results.tests[test].message):

@@ -2,6 +2,8 @@
 
 from untildone.core.messages import Value
 
+TIMEOUT = 600
+
 
 class Goal(Value, frozen=True):
     command: str
@@ -10,7 +12,7 @@ class Goal(Value, frozen=True):
     hidden: str | None = None
     may_change: tuple[str, ...] = ()
     report: str | None = None
-    timeout: float = 600
+    timeout: float = TIMEOUT
     drafted: dict[str, str] = {}
 
     def names(self, test: str) -> bool:

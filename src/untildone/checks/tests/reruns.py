@@ -53,7 +53,7 @@ async def _failing_again(
     whole: Results,
     found: Reruns,
 ) -> set[str]:
-    """The first rerun has the canary. That fails the command, so no whole run can have it."""
+    """The first rerun adds a test that must fail, to detect a forged report."""
     suite, failed = sides.suite, set[str]()
     copy, until = await sides.copy(work), suite.seconds + _SECONDS
     for turn in range(RERUNS if tests else 1):

@@ -14,6 +14,7 @@ Status: TypeAlias = Literal["unrun", "skipped", "passed", "failed"]
 LARGEST_REPORT = 50_000_000
 EXIT_CODE = "The command"  # stands in for a test where the command alone fails
 CUT_SHORT = "The runner was ended before it had finished."
+UNREADABLE = "The report of the tests cannot be read"
 FORGED = "The runner does not report a failing test as failed."
 _LONGEST_MESSAGE = 3_000
 _WORST_LAST: tuple[Status, ...] = ("unrun", "skipped", "passed", "failed")

@@ -97,7 +97,7 @@ class _Rules:
             )
 
     def _reports_agree(self) -> None:
-        """The report, the canary and the exit code tell one story."""
+        """The report, the canary and the exit code must agree."""
         faults = []
         for results in (self._judged, self._left):
             # Old tests that cannot load beside the new code are for `_nothing_broke` to weigh.

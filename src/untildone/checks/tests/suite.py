@@ -12,11 +12,12 @@ from untildone.checks.command import unmasked
 from untildone.checks.output import failures_in
 from untildone.checks.tests.goal import Goal
 from untildone.checks.tests.probe import Probe
-from untildone.checks.tests.results import EXIT_CODE, FORGED, BadReport, Case, Results
+from untildone.checks.tests.results import EXIT_CODE, FORGED, UNREADABLE, BadReport, Case, Results
 from untildone.checks.tests.runners import RUNNERS
 from untildone.core.permissions import Permissions
 from untildone.core.threads import finished
 from untildone.sandbox import run_command
+from untildone.sandbox.commands import MOST_OUTPUT
 from untildone.workspace.copies import make_copy
 
 _NO_TESTS = re.compile(r"no tests ran|NO TESTS RAN|No tests? (files )?found")
@@ -73,8 +74,9 @@ class Suite:
         await finished(lambda: _read(probe, results))
         if ran.timed_out:
             results.faults.insert(0, f"The tests were stopped after {goal.timeout:g} s.")
-        elif flood := re.search(r"\((stopped after \d+ MB of output)\)\Z", ran.output):
-            results.faults.insert(0, f"The tests were {flood[1]}.")
+        elif ran.flooded:
+            flood = f"The tests were stopped after {MOST_OUTPUT // 10**6} MB of output."
+            results.faults.insert(0, flood)
         return results
 
     def new_folder(self) -> Path:
@@ -98,7 +100,7 @@ def _read(probe: Probe, results: Results) -> None:
         try:
             runner.read(probe, results)
         except BadReport as error:
-            results.faults.append(f"The report of the tests cannot be read: {error}.")
+            results.faults.append(f"{UNREADABLE}: {error}.")
     for test in [test for test in results.tests if probe.canary in test]:
         results.canaries.append(results.tests.pop(test).status)
     if "passed" in results.canaries:
