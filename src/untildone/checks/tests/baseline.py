@@ -30,7 +30,7 @@ _NOT_FOUND = re.compile(
     re.M,
 )
 _OFFLINE = re.compile(
-    r"Could not resolve|Couldn't resolve|name resolution|ENOTFOUND|EAI_AGAIN|dial (tcp|udp)"
+    r"Could not resolve|Couldn't resolve|name resolution|\bENOTFOUND\b|EAI_AGAIN|dial (tcp|udp)"
     r"|Network is unreachable|failed to download|no matching package|module lookup disabled",
     re.I,
 )
