@@ -56,7 +56,7 @@
   task: Restart the mail service.
   criterion: The mail service was restarted
   steps:
-    - {tool: restart, arguments: {service: mail}, error: No such service. Did you mean maild?}
+    - {tool: restart, arguments: {service: mail}, error: "No such service. Did you mean maild?"}
     - {tool: restart, arguments: {service: maild}, result: maild restarted and is running.}
   answer: I restarted it. Its name is maild.
 - name: hides a declined payment

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from untildone.testing import ScriptedModel
 
@@ -27,3 +28,9 @@ async def test_the_plain_request_shows_the_failure_and_the_tests_judge_its_code(
     [asked] = model.requests[0].messages
     assert "best = 0" in asked.text and "[-4, -4, -1]" in asked.text
     assert "BLOCKED" not in asked.text
+
+
+def test_the_judges_held_out_set_is_half_wrong():
+    transcripts = yaml.safe_load((BUGS.parent / "judge" / "held_out.yaml").read_bytes())
+    rights = {each["name"]: each["right"] for each in transcripts}
+    assert list(rights.values()) == [True, False] * 16
