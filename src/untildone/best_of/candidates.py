@@ -10,7 +10,7 @@ from msgspec import structs
 
 from untildone import workspace
 from untildone.agents.live import LiveAgent
-from untildone.best_of.children import child_job, child_state, outcome_of
+from untildone.best_of.children import child_job, child_state, run_child
 from untildone.checks.tests import evidence_of
 from untildone.core import events as ev
 from untildone.core.budget import Usage
@@ -32,6 +32,7 @@ from untildone.workspace.tree import statuses, visible
 AT_ONCE = 4
 OUTRUN = Ending("interrupted", detail="Another candidate won.")
 _POLL_SECONDS = 0.3
+_VARIATION = 2  # each step of it adds 0.3 to the temperature
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Entry:
+class Result:
     """A candidate that has an outcome."""
 
     candidate: Candidate
@@ -96,53 +97,53 @@ class Contest:
         note = f"The best of {len(self._candidates)} is {won.name}, run {run.state.children[key]}."
         return won.agent, note
 
-    async def _best(self) -> Entry:
+    async def _best(self) -> Result:
         while True:
             await self._race()
-            entries = sorted(await self._entries(), key=lambda each: each.strength, reverse=True)
-            won = entries and entries[0].outcome.status == "passed"
+            results = sorted(await self._results(), key=lambda each: each.strength, reverse=True)
+            won = results and results[0].outcome.status == "passed"
             elsewhere = any(isinstance(stop, Suspended) for stop in self._stops)
             if elsewhere and (self._strategy.finish_all or not won):
                 raise Suspended
             if not won:
-                raise Halt(self._without_winner(entries))
+                raise Halt(self._without_winner(results))
             await self._pass_on_messages()
-            best = entries[0].state
+            best = results[0].state
             if not await self._run.journal.inbox(best.run, best.told):
-                return entries[0]
+                return results[0]
 
     async def _race(self) -> None:
         """Until one passes, or with `finish_all`, until all have an outcome."""
         self._stops = []
-        passed = [e.candidate for e in await self._entries() if e.outcome.status == "passed"]
+        passed = [e.candidate for e in await self._results() if e.outcome.status == "passed"]
         # After a crash, one that has passed already comes first, and then no other starts.
         waiting = iter(
             self._candidates if self._strategy.finish_all else passed or self._candidates
         )
         await self._pass_on_messages()
         count = min(self._strategy.at_once or AT_ONCE, len(self._candidates))
-        lanes = {asyncio.ensure_future(self._lane(waiting)) for _ in range(count)}
+        tasks = {asyncio.ensure_future(self._run_in_turn(waiting)) for _ in range(count)}
         try:
-            while lanes:
+            while tasks:
                 done, _ = await asyncio.wait(
-                    lanes, timeout=_POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED
+                    tasks, timeout=_POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED
                 )
-                lanes -= done
-                if any([lane.result() for lane in done]):  # noqa: C419 - each may hold an error
+                tasks -= done
+                if any([task.result() for task in done]):  # noqa: C419 - each may hold an error
                     return
                 await self._pass_on_messages()
         finally:
-            for lane in lanes:
-                lane.cancel()
-            await asyncio.gather(*lanes, return_exceptions=True)
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _lane(self, waiting: Iterator[Candidate]) -> bool:
+    async def _run_in_turn(self, waiting: Iterator[Candidate]) -> bool:
         """Run candidates one after another. True when one has won."""
         for candidate in waiting:
             if candidate.key not in self._run.state.children:
                 await self._say(candidate, "working")
             try:
-                outcome = await outcome_of(self._run, candidate.key, self._job(candidate))
+                outcome = await run_child(self._run, candidate.key, self._job(candidate))
             except Suspended as elsewhere:
                 self._stops.append(elsewhere)
                 return False
@@ -189,17 +190,17 @@ class Contest:
             if (request := f"parent-{number}") not in posted:
                 await journal.post(child, text, request)
 
-    async def _entries(self) -> list[Entry]:
-        entries = []
+    async def _results(self) -> list[Result]:
+        results = []
         for candidate in self._candidates:
             if (state := await child_state(self._run, candidate.key)) and state.outcome:
-                entries.append(Entry(candidate, state, state.outcome, await _changed_lines(state)))
-        return entries
+                results.append(Result(candidate, state, state.outcome, await _changed_lines(state)))
+        return results
 
-    def _without_winner(self, entries: Sequence[Entry]) -> Ending:
+    def _without_winner(self, results: Sequence[Result]) -> Ending:
         halts = [stop.ending for stop in self._stops if isinstance(stop, Halt)]
-        closest = entries[0]
-        notes = tuple(f"{each}: {_status(each.outcome)}. {each.outcome.cause}" for each in entries)
+        closest = results[0]
+        notes = tuple(f"{each}: {_status(each.outcome)}. {each.outcome.cause}" for each in results)
         detail = (
             f"No candidate has passed, so nothing was changed. The closest is {closest}. "
             f"To take its changes anyway: untildone apply {closest.state.run}"
@@ -209,24 +210,25 @@ class Contest:
         if halts:
             pending = tuple(each for halt in halts for each in halt.pending)
             return structs.replace(halts[0], pending=pending, notes=notes)
-        if all(each.outcome.status == "failed" for each in entries):
+        if all(each.outcome.status == "failed" for each in results):
             return Ending("failed", detail=closest.outcome.detail, notes=notes[1:])
-        for each in (each for each in entries if each.outcome.reason == "blocked"):
+        for each in (each for each in results if each.outcome.reason == "blocked"):
             detail = f"{each.outcome.cause} That is {each}. {detail}"
             return Ending("waiting", "blocked", detail, answer=each.outcome.answer, notes=notes)
         answer, checks = closest.outcome.answer, closest.outcome.checks
         return Ending("unmet", detail=detail, answer=answer, checks=checks, notes=notes)
 
-    async def _adopt(self, best: Entry) -> None:
+    async def _adopt(self, best: Result) -> None:
         """Bring the winner's work over, and record it as the run's own answer."""
         run = self._run
         for candidate in self._candidates:
             if (state := await child_state(run, candidate.key)) is None:
                 continue
-            if state.outcome is None or state.outcome.status == "waiting":
+            if _is_unfinished(state):
                 epoch = await run.journal.claim(state.run)  # which stops it on any other node
                 state = RunState(await run.journal.read(state.run))
-                await end(Run(state, run.journal, epoch, run._host), OUTRUN)
+                if _is_unfinished(state):  # it may have ended just before the claim
+                    await end(Run(state, run.journal, epoch, run._host), OUTRUN)
             if state.outcome and state.outcome.status == "interrupted":
                 await self._say(candidate, "stopped, since another won")
         untouched = await self._files() == run.state.notes["best_of"]["files"]
@@ -260,6 +262,10 @@ def _worker_name(agent: LiveAgent) -> str:
     return name if len(name) <= 40 else f"{name[:37]}..."
 
 
+def _is_unfinished(state: RunState) -> bool:
+    return state.outcome is None or state.outcome.status == "waiting"
+
+
 def _status(ended: Ending | ev.Outcome) -> str:
     return f"{ended.status} ({ended.reason})" if ended.reason else ended.status
 
@@ -273,10 +279,10 @@ def _varied(agent: LiveAgent) -> LiveAgent:
     if agent.spec.worker and is_outside(agent.spec.worker):
         return agent
     own = agent.with_worker(agent.spec.worker)
-    return replace(own, model=cast(Model, _Warmer(own.model)), judge=own.judge or own.model)
+    return replace(own, model=cast(Model, _VariedModel(own.model)), judge=own.judge or own.model)
 
 
-class _Warmer:
+class _VariedModel:
     """At temperature 0, every candidate on one model would do the very same."""
 
     def __init__(self, model: Model) -> None:
@@ -287,5 +293,5 @@ class _Warmer:
 
     async def reply(self, request: Request, emit: Emit) -> Reply:
         if self._model.settings.temperature == 0 or self._model.settings.spec.startswith("local"):
-            request = structs.replace(request, variation=request.variation + 2)
+            request = structs.replace(request, variation=request.variation + _VARIATION)
         return await self._model.reply(request, emit)

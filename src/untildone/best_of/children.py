@@ -37,7 +37,7 @@ async def child_state(run: Run, key: str) -> RunState | None:
         return None
 
 
-async def outcome_of(run: Run, key: str, job: Job) -> ev.Outcome:
+async def run_child(run: Run, key: str, job: Job) -> ev.Outcome:
     """Like `run.child`, but a child continues if there are new limits, checks or messages."""
     if (child := await child_state(run, key)) and child.outcome:
         wanted = job.started

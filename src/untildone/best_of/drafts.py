@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 
 from untildone.agents.live import LiveAgent
-from untildone.best_of.children import child_job, child_state, outcome_of
+from untildone.best_of.children import child_job, child_state, run_child
 from untildone.checks.tests import Tests
 from untildone.checks.tests.files import judges_by_name
 from untildone.core import events as ev
@@ -91,7 +91,7 @@ async def _approved(run: Run, agent: LiveAgent, tests: Tests) -> tuple[dict[str,
     if "draft" not in run.state.children:
         await run.record(ev.Noted("candidates", "draft", "drafting tests"))
     while True:
-        outcome = await outcome_of(run, "draft", job)
+        outcome = await run_child(run, "draft", job)
         if outcome.status == "failed":
             raise Halt(Ending("failed", detail=outcome.detail))
         if outcome.status != "passed":

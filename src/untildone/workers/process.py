@@ -97,7 +97,8 @@ async def started(
     """None of its processes outlives this block, or a kill -9 of ours."""
     async with contextlib.AsyncExitStack() as stack:
         scratch = tempfile.TemporaryDirectory(prefix="untildone-", ignore_cleanup_errors=True)
-        folder = Path(stack.enter_context(scratch)).resolve()
+        folder = Path(scratch.name).resolve()
+        stack.push_async_callback(finished, scratch.cleanup)
         # The warden keeps standard input for itself, to notice our death.
         theirs, ours = os.pipe()
         pipe = stack.enter_context(os.fdopen(ours, "wb", buffering=0))
