@@ -17,12 +17,11 @@ from untildone.agents.attachments import Attachment, read_attachments
 from untildone.agents.batch import Batch, Task
 from untildone.agents.delegation import ChildAgent, agent_tool
 from untildone.agents.live import Instructions, LiveAgent, ToolSource, as_tools, overrides
-from untildone.agents.runs import StoredRuns
+from untildone.agents.runs import Checks, LiveChecks, StoredRuns
 from untildone.agents.steps import StepHook
 from untildone.best_of import job_for
 from untildone.checks import Until, as_checks
 from untildone.core.budget import Budget, Usage
-from untildone.core.checks import Check
 from untildone.core.errors import SetupError
 from untildone.core.events import Event, Outcome, Output
 from untildone.core.history import read_history, write_history
@@ -43,9 +42,7 @@ from untildone.runtime.waits import events_of, outcome_of, run_blocking
 from untildone.spec.settings import AgentSettings, Strategy
 
 Path = str | os.PathLike[str]
-_Checks = tuple[tuple[Check, ...], tuple[Check, ...]]  # a conversation's, and its turn's
 _NO_TYPE: Any = None  # with `| None` in its annotation, mypy would misread `output=A | str`
-_ENDED_RUNS_REMEMBERED = 100  # an older one needs `until=` again, if its checks are closures
 
 
 # The keywords that a method's blocking and streaming forms pass on.
@@ -344,7 +341,7 @@ class Agent(StoredRuns[Output]):
     def approve_sync(
         self, run: str, call: str | None = None, **options: Unpack[_Approving]
     ) -> Outcome[Output]:
-        return run_blocking(self._outcome(self._decide(run, call, True, whole=True, **options)))
+        return run_blocking(self._outcome(self._decide(run, call, True, whole_id=True, **options)))
 
     def approve_stream(
         self,
@@ -356,7 +353,7 @@ class Agent(StoredRuns[Output]):
         **options: Unpack[_Approving],
     ) -> AsyncIterator[Event]:
         return self._events(
-            lambda: self._decide(run, call, True, whole=True, **options), children, partial
+            lambda: self._decide(run, call, True, whole_id=True, **options), children, partial
         )
 
     async def deny(
@@ -378,7 +375,7 @@ class Agent(StoredRuns[Output]):
         self, run: str, call: str | None = None, reason: str = "", **options: Unpack[_Deciding]
     ) -> Outcome[Output]:
         return run_blocking(
-            self._outcome(self._decide(run, call, False, reason, whole=True, **options))
+            self._outcome(self._decide(run, call, False, reason, whole_id=True, **options))
         )
 
     def deny_stream(
@@ -392,12 +389,14 @@ class Agent(StoredRuns[Output]):
         **options: Unpack[_Deciding],
     ) -> AsyncIterator[Event]:
         return self._events(
-            lambda: self._decide(run, call, False, reason, whole=True, **options), children, partial
+            lambda: self._decide(run, call, False, reason, whole_id=True, **options),
+            children,
+            partial,
         )
 
     async def cancel(self, run: str) -> Outcome[Output]:
         """Interrupt a run, in whichever process it advances. It can be resumed."""
-        return self._typed(await self._runtime.holding(run).cancel(run))
+        return self._typed(await self._runtime.for_run(run).cancel(run))
 
     async def map(
         self,
@@ -434,7 +433,7 @@ class Agent(StoredRuns[Output]):
             self._runtime, batch.job(whole).serving(deps, metadata), key
         )
         for outcome in outcomes:
-            self._remember(outcome.run, checks, ())
+            self._checks.remember(outcome.run, checks, ())
         return [self._typed(outcome) for outcome in outcomes]
 
     async def replay(
@@ -446,8 +445,8 @@ class Agent(StoredRuns[Output]):
         """
         from untildone.agents.replay import replay
 
-        events = await self._runtime.journal.read(await self._runtime.exactly(run))
-        lasting, turn = self._live_checks.get(run, ((), ()))
+        events = await self._runtime.journal.read(await self._runtime.require_whole_id(run))
+        lasting, turn = self._checks.of(run)
         known = (*as_checks(until), *lasting, *turn)
         return self._typed(await replay(self._live.current(), events, known, deps, run_tools))
 
@@ -488,9 +487,7 @@ class Agent(StoredRuns[Output]):
         self._journal = journal
         self._job_of = job_of
         self._kept: dict[object, list[contextlib.AsyncExitStack]] = {}  # by event loop
-        # By run: closures cannot be found again from the journal, or told apart by name.
-        self._live_checks: dict[str, _Checks] = {}
-        self._ended: dict[str, None] = {}  # those runs that have ended, the oldest first
+        self._checks = LiveChecks()
 
     def _part(self) -> LiveAgent:
         """As a part of something else: a tool, a workflow or an eval."""
@@ -528,7 +525,7 @@ class Agent(StoredRuns[Output]):
         else:
             restorer = self._restorer(None, None, known=(checks, turn))
             handle = await self._runtime.start_once(job, key, restorer)
-        self._remember(handle.run, checks, turn)
+        self._checks.remember(handle.run, checks, turn)
         return handle
 
     async def _resume(
@@ -543,7 +540,7 @@ class Agent(StoredRuns[Output]):
         turn_until: Until | None = None,
         turn_budget: Budget | None = None,
     ) -> Handle:
-        return await self._runtime.holding(run).resume(
+        return await self._runtime.for_run(run).resume(
             run,
             self._restorer(until, turn_until),
             message,
@@ -560,7 +557,7 @@ class Agent(StoredRuns[Output]):
         allow: bool,
         reason: str = "",
         *,
-        whole: bool = False,
+        whole_id: bool = False,  # only `approve` and `deny` were released with prefixes
         always: bool = False,
         arguments: Mapping[str, Any] | None = None,
         until: Until | None = None,
@@ -568,9 +565,9 @@ class Agent(StoredRuns[Output]):
         deps: object = None,
         turn_until: Until | None = None,
     ) -> Handle:
-        runtime = self._runtime.holding(run)
-        if whole or arguments is not None:
-            run = await runtime.exactly(run)
+        runtime = self._runtime.for_run(run)
+        if whole_id or arguments is not None:
+            run = await runtime.require_whole_id(run)
         if arguments is not None:
             pending = pending_call(await runtime.state(run), call)
             arguments = checked_edit(function_tools(self._live.current()), pending, arguments)
@@ -587,7 +584,7 @@ class Agent(StoredRuns[Output]):
         )
 
     def _restorer(
-        self, until: Until | None, turn_until: Until | None, known: _Checks = ((), ())
+        self, until: Until | None, turn_until: Until | None, known: Checks = ((), ())
     ) -> Restore:
         def restore_as_mine(state: RunState) -> Restored:
             kinds = ("agent", "best_of") if self._job_of is job_for else ("world.agent",)
@@ -596,26 +593,14 @@ class Agent(StoredRuns[Output]):
             if turn_until is not None and kind != "agent":
                 raise SetupError("turn_until needs one ordinary worker.")
             new, new_turn = (None if u is None else as_checks(u) for u in (until, turn_until))
-            old, old_turn = self._live_checks.get(state.run, known)
+            old, old_turn = self._checks.of(state.run, known)
             offers = [Offer(self._live.current())]
             policy = Policy(offers, checks=old + old_turn, until=new, turn_until=new_turn)
             restored = restore(state, policy)
-            self._remember(state.run, old if new is None else new, new_turn or old_turn)
+            self._checks.remember(state.run, old if new is None else new, new_turn or old_turn)
             return restored
 
         return restore_as_mine
-
-    def _remember(self, run: str, checks: tuple[Check, ...], turn: tuple[Check, ...]) -> None:
-        self._ended.pop(run, None)
-        self._live_checks.pop(run, None)
-        if checks or turn:
-            self._live_checks[run] = checks, turn
-
-    def _forget_old_checks(self, outcome: Outcome) -> None:
-        if outcome.run in self._live_checks and outcome.status != "waiting":
-            self._ended[outcome.run] = None
-        while len(self._ended) > _ENDED_RUNS_REMEMBERED:
-            self._remember(next(iter(self._ended)), (), ())
 
     async def _outcome(self, beginning: Awaitable[Handle]) -> Outcome[Output]:
         return self._typed(await outcome_of(self._runtime, await beginning))
@@ -631,7 +616,7 @@ class Agent(StoredRuns[Output]):
         return with_partials(events)
 
     def _typed(self, outcome: Outcome) -> Outcome[Output]:
-        self._forget_old_checks(outcome)
+        self._checks.forget_old(outcome)
         output = self._live.output
         if output is None or outcome.answer is None or output.problem(outcome.answer):
             return outcome

@@ -40,7 +40,7 @@ class Batch:
             raise SetupError(f"There are over {MOST_TASKS:,} tasks. Split them.")
 
     def job(self, budget: Budget) -> Job:
-        """Its task names what it is made of, which is how an unfinished one is found again."""
+        """Its title holds a hash of the agent and the tasks, by which a later call finds it."""
         sample = self.job_of("", ()).started
         spec = convert(sample.recipe, AgentSpec)
         agent = spec.model.spec, spec.instructions, spec.output, sample.checks
@@ -52,7 +52,7 @@ class Batch:
         runtime = runtime.in_this_process()
         handle = await _begin(runtime, job, key)
         whole, journal = await outcome_of(runtime, handle), handle.journal
-        state = await runtime.holding(handle.run).state(handle.run)
+        state = await runtime.for_run(handle.run).state(handle.run)
         # A task that never began has no run, and ends as the whole did.
         outcomes: list[Outcome] = [Outcome(whole.status, whole.reason, detail=whole.cause)]
         outcomes *= len(self.tasks)

@@ -1,11 +1,13 @@
 """What an `Agent` can do with the stored runs of its journal."""
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, Generic, TypeVar, get_args
+from typing import Any, Generic, TypeAlias, TypeVar, get_args
 
 from untildone.core import threads
+from untildone.core.checks import Check
 from untildone.core.errors import RunConflict, SetupError
 from untildone.core.events import Outcome, Output, Status
 from untildone.core.history import write_history
@@ -15,11 +17,36 @@ from untildone.core.state import RunState
 from untildone.runtime import Runtime
 
 _T = TypeVar("_T")
+Checks: TypeAlias = tuple[tuple[Check, ...], tuple[Check, ...]]  # a conversation's, and its turn's
+_ENDED_RUNS_REMEMBERED = 100  # an older one needs `until=` again, if its checks are closures
 _STATUSES = ("running", *get_args(Status))
 MOST_LISTED = 10_000
 
 
-class StoredRuns(Generic[Output]):
+class LiveChecks:
+    """By run, since closures cannot be found again from the journal, or told apart by name."""
+
+    def __init__(self) -> None:
+        self._checks: dict[str, Checks] = {}
+        self._ended: dict[str, None] = {}  # those runs that have ended, the oldest first
+
+    def of(self, run: str, otherwise: Checks = ((), ())) -> Checks:
+        return self._checks.get(run, otherwise)
+
+    def remember(self, run: str, checks: tuple[Check, ...], turn: tuple[Check, ...]) -> None:
+        self._ended.pop(run, None)
+        self._checks.pop(run, None)
+        if checks or turn:
+            self._checks[run] = checks, turn
+
+    def forget_old(self, outcome: Outcome) -> None:
+        if outcome.run in self._checks and outcome.status != "waiting":
+            self._ended[outcome.run] = None
+        while len(self._ended) > _ENDED_RUNS_REMEMBERED:
+            self.remember(next(iter(self._ended)), (), ())
+
+
+class StoredRuns(ABC, Generic[Output]):
     """These take whole ids only, so that a prefix in a web request opens nobody's run."""
 
     _journal: str | os.PathLike[str] | None
@@ -54,8 +81,8 @@ class StoredRuns(Generic[Output]):
 
     async def summary(self, run: str) -> RunSummary:
         """A run's line in `runs`. Its `metadata` can say whose it is."""
-        runtime = self._runtime.holding(run)
-        return await runtime.journal.summary(await runtime.exactly(run))
+        runtime = self._runtime.for_run(run)
+        return await runtime.journal.summary(await runtime.require_whole_id(run))
 
     async def messages(self, run: str) -> list[dict[str, Any]]:
         """The whole conversation as JSON data, which `run(history=...)` takes."""
@@ -65,7 +92,7 @@ class StoredRuns(Generic[Output]):
         """Remove a run with its children and snapshots. Only `force` drops unapplied work."""
         from untildone import workspace
 
-        run = await self._runtime.exactly(run)
+        run = await self._runtime.require_whole_id(run)
         if not force and await self._with_files(run, workspace.is_unapplied):
             raise RunConflict(
                 f"Run {run} has work in its own copy that was never applied. "
@@ -76,7 +103,7 @@ class StoredRuns(Generic[Output]):
 
     async def tell(self, run: str, message: str) -> None:
         """Have a working run read a message at its next step, in whichever process it is."""
-        await self._runtime.tell(await self._runtime.exactly(run), message)
+        await self._runtime.tell(await self._runtime.require_whole_id(run), message)
 
     async def diff(self, run: str) -> str:
         """What the run has changed, as a patch."""
@@ -112,12 +139,13 @@ class StoredRuns(Generic[Output]):
     def _runtime(self) -> Runtime:
         return Runtime(self._journal)
 
+    @abstractmethod
     def _typed(self, outcome: Outcome) -> Outcome[Output]:
-        raise NotImplementedError
+        """With its answer read as the output type."""
 
     async def _state(self, run: str) -> RunState:
-        runtime = self._runtime.holding(run)
-        return await runtime.state(await runtime.exactly(run))
+        runtime = self._runtime.for_run(run)
+        return await runtime.state(await runtime.require_whole_id(run))
 
     async def _with_files(self, run: str, work: Callable[[RunState], _T]) -> _T:
         with self._runtime.dispatcher.lock((await self._state(run)).root):

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -52,7 +51,7 @@ class Caller:
     key: str  # the same when the function is called again for the same work
     repeatable: bool
     loop: asyncio.AbstractEventLoop | None  # the run's; None while the function blocks it
-    started: Counter[str] = field(default_factory=Counter)  # how often it has asked for each job
+    started: dict[str, int] = field(default_factory=dict)  # how often it has asked for each job
     drives: list[asyncio.Task[Any]] = field(default_factory=list)
     state: Literal["running", "returned", "cut off"] = "running"
 

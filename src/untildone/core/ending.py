@@ -42,7 +42,7 @@ class Ending(Struct, frozen=True):
 
     @classmethod
     def at_limit(cls, limit: Limit | Literal["time"]) -> "Ending":
-        advice = f"Resume with a higher --max-{limit} to go on."
+        advice = f"Resume with a higher --max-{limit} to continue."
         return cls("stopped", limit, f"The limit on {limit} is reached.", advice=advice)
 
 

@@ -46,7 +46,7 @@ async def evaluate(
             for the whole eval.
         junit: Where to write JUnit XML.
         report: Where to write the HTML report.
-        resume: The id of an unfinished eval of the same cases, to go on with.
+        resume: The id of an unfinished eval of the same cases, to continue.
     """
     job = eval_job(
         agent._part().current(),

@@ -43,7 +43,7 @@ async def call_tool(
     began, edited = time.monotonic(), None
     try:
         tool = _find(tools, call)
-        if (edited := _edited(run, call)) is not None:
+        if run.state.decisions and (edited := _edited(run, call)) is not None:
             call = structs.replace(call, arguments=edited)
         arguments = tool.validate(unquoted(call.arguments, tool.parameters))
         if refusal := _refusal(run, tool, call, arguments, longest):

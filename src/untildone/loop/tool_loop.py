@@ -113,9 +113,7 @@ class ToolLoop:
         # One character a token leaves most of a small context for everything else.
         longest = min(LONGEST_RESULT, self.model.context or LONGEST_RESULT)
         batch = list(itertools.takewhile(may_overlap, calls[:CONCURRENT_CALLS])) or calls[:1]
-        called = filter(None, (tools.get(call.name) for call in batch))
-        foreign = any(tool not in self.built_in and not tool._delegate for tool in called)
-        watched = self.workspace if foreign else None
+        watched = self.workspace if self.workspace and self._any_foreign(tools, batch) else None
         async with watched.recording(required=False) if watched else nullcontext():
             if len(batch) == 1:
                 return await self.call_tool(run, tools, batch[0], longest)
@@ -124,6 +122,11 @@ class ToolLoop:
             except Halt:
                 if run.state.conversation.fatal is None:  # else there is nothing to wait for
                     raise
+
+    def _any_foreign(self, tools: Mapping[str, Tool], calls: Sequence[ToolCall]) -> bool:
+        """Whether one of them may change files without recording that itself."""
+        called = filter(None, (tools.get(call.name) for call in calls))
+        return any(tool not in self.built_in and not tool._delegate for tool in called)
 
 
 def _with_sound_ids(state: RunState, reply: Reply) -> tuple[ToolCall, ...]:

@@ -16,7 +16,9 @@ from untildone.core.run import Job, Program, Run, stamp, with_deps
 from untildone.core.state import RunState
 from untildone.core.text import digest
 
-INTERRUPTED = Ending("interrupted", detail="The run was interrupted.", advice="Resume it to go on.")
+INTERRUPTED = Ending(
+    "interrupted", detail="The run was interrupted.", advice="Resume it to continue."
+)
 OUT_OF_TIME = Ending.at_limit("time")
 DROPPED = "The call to {tool} ({id}) was not run: a new message came while it waited for approval."
 DEEPEST_TREE = 64

@@ -21,7 +21,7 @@ def key_for(caller: Caller, job: Job) -> str:
     work = digest(
         first.task, first.recipe, first.metadata, first.history, first.images, first.files
     )
-    caller.started[work] += 1
+    caller.started[work] = caller.started.get(work, 0) + 1
     return f"{caller.key}/{work}-{caller.started[work]}"
 
 

@@ -237,14 +237,14 @@ class Runtime:
         except RunConflict:
             return False
 
-    async def exactly(self, run: str) -> str:
+    async def require_whole_id(self, run: str) -> str:
         """For an id from outside, where a prefix must not open someone else's run."""
         require_id(run, "outcome.run")
         if not run.isprintable():
             raise RunNotFound(f"There is no run {run!r}.")
         return (await self.journal.summary(run)).run
 
-    def holding(self, run: str) -> "Runtime":
+    def for_run(self, run: str) -> "Runtime":
         """The runtime for a run: its parent's, if the tool or check that asks has started it."""
         caller = current_caller()
         return _runtime_of(caller) if caller and run in caller.run.state.children.values() else self
@@ -294,7 +294,7 @@ class Runtime:
         given: _Given,
     ) -> Handle:
         if given.deps is not None:  # a run with deps is some customer's
-            await self.exactly(run)
+            await self.require_whole_id(run)
         run, caller = await self._root(run, or_detached=True), current_caller()
         self._require_local(given.deps)
         with contextlib.ExitStack() as lock:

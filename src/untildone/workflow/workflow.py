@@ -95,7 +95,7 @@ class Workflow(Builder[State]):
         deps: object = None,
     ) -> Outcome[State]:
         """Continue a run. `message` is the reply to its question."""
-        runtime = self._runtime.holding(run)
+        runtime = self._runtime.for_run(run)
         return await self._outcome(
             await runtime.resume(run, self._restore, message, budget=budget, deps=deps)
         )
@@ -103,7 +103,7 @@ class Workflow(Builder[State]):
     async def approve(
         self, run: str, call: str | None = None, *, deps: object = None
     ) -> Outcome[State]:
-        runtime = self._runtime.holding(run)
+        runtime = self._runtime.for_run(run)
         return await self._outcome(
             await runtime.decide(run, self._restore, call, allow=True, deps=deps)
         )
@@ -111,7 +111,7 @@ class Workflow(Builder[State]):
     async def deny(
         self, run: str, call: str | None = None, reason: str = "", *, deps: object = None
     ) -> Outcome[State]:
-        runtime = self._runtime.holding(run)
+        runtime = self._runtime.for_run(run)
         return await self._outcome(
             await runtime.decide(run, self._restore, call, allow=False, reason=reason, deps=deps)
         )

@@ -157,7 +157,7 @@ class World:
     async def cancel(self, run: str) -> Outcome[Results]:
         """Interrupt a world, in whichever process it advances. It can be resumed."""
         runtime = self._agent._runtime
-        view.require_world(await runtime.state(await runtime.exactly(run)))
+        view.require_world(await runtime.state(await runtime.require_whole_id(run)))
         return await self._with_results(await runtime.cancel(run))
 
     async def _start(
