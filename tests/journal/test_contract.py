@@ -236,10 +236,12 @@ async def test_search_finds_words_anywhere_in_tasks_follow_ups_and_answers(journ
 
 async def test_a_word_of_many_runs_is_paged_newest_first(journal, monkeypatch):
     monkeypatch.setattr("untildone.journal.index._FEW", 3)
+    monkeypatch.setattr("untildone.journal.index._PART_ROWS", 10)
     for number in range(8):
         await journal.create(first(f"r{number}", "Feed the " + ("cat", "dog")[number % 2]))
     assert await ids(journal, search="dog feed", limit=2, offset=1) == ["r5", "r3"]
     assert await ids(journal, search="dog cat") == []
+    assert [await ids(journal, search=run) for run in ("r0", "r7")] == [["r0"], ["r7"]]
 
 
 async def test_runs_are_found_by_their_metadata_and_by_having_a_copy(journal):

@@ -1,7 +1,8 @@
 """Finding runs by their words, metadata and state. Both databases run the same SQL.
 
 A table of (term, run) is filled when a person says something and when a run ends, so an
-ordinary step writes nothing to it.
+ordinary step writes nothing to it. It grows in numbered parts, each sorted by itself: in one
+sorted whole, a run's words would touch as many pages of the disk as there are words.
 """
 
 import hashlib
@@ -28,6 +29,7 @@ _TERM_CHARACTERS = 40
 _MOST_WORDS = 32  # of one search; the rest are ignored
 _FEW = 200  # a term with fewer runs than this leads the query
 _BATCH = 400
+_PART_ROWS = 6_000
 _ISOLATED = b" isolated"  # no word starts with a space
 
 
@@ -37,16 +39,26 @@ class Index:
 
     execute: Callable[[str, Sequence[Any]], Iterable[Any]]  # takes SQL with ? for each value
     prefix: str = ""  # of the tables' names
+    newest_first: str = "started DESC"  # SQLite would read every run to sort by a second column
 
     def add(self, summary: RunSummary, events: Iterable[ev.Event]) -> None:
         terms = sorted({term for event in events for term in _terms(summary, event)})
+        if not terms:
+            return
+        part = self._last_part()
+        filled = f"SELECT 1 FROM {self.prefix}terms WHERE part = ? LIMIT 1 OFFSET {_PART_ROWS}"
+        part += len(list(self.execute(filled, (part,))))
         for start in range(0, len(terms), _BATCH):
             batch = terms[start : start + _BATCH]
-            places = ", ".join(["(?, ?)"] * len(batch))
+            places = ", ".join([f"(?, ?, {part})"] * len(batch))
             self.execute(
                 f"INSERT INTO {self.prefix}terms VALUES {places} ON CONFLICT DO NOTHING",
                 [value for term in batch for value in (term, summary.run)],
             )
+
+    def _last_part(self) -> int:
+        [(last,)] = self.execute(f"SELECT coalesce(max(part), 0) FROM {self.prefix}terms", ())
+        return int(last)
 
     def fill(self) -> None:
         """Add the runs that were stored before there was an index. Damaged ones stay out."""
@@ -91,7 +103,10 @@ class Index:
         terms = f"{self.prefix}terms WHERE term >= ? AND term < ?"
         # With a rare term, its few runs are read. Else matches come soon among the newest runs.
         for span in spans:
-            found = self.execute(f"SELECT run FROM {terms} LIMIT {_FEW}", span)
+            parts = ", ".join(map(str, range(self._last_part() + 1)))
+            found = self.execute(
+                f"SELECT run FROM {terms} AND part IN ({parts}) LIMIT {_FEW}", span
+            )
             if len(few := [run for (run,) in found]) < _FEW:
                 if not few:
                     return []
@@ -102,7 +117,7 @@ class Index:
         tests += [(f"(SELECT 1 FROM {terms} AND run = id LIMIT 1) = 1", span) for span in spans]
         query = f"""SELECT id, summary FROM {self.prefix}runs
             WHERE {" AND ".join(test for test, _ in tests)}
-            ORDER BY started DESC, id LIMIT ? OFFSET ?"""
+            ORDER BY {self.newest_first} LIMIT ? OFFSET ?"""
         values = [value for _, values in tests for value in values]
         window = (limit if limit >= 0 else 2**62, max(offset, 0))
         return rows.read_summaries(self.execute(query, (*values, *window)))

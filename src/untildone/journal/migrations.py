@@ -35,9 +35,10 @@ MIGRATIONS: list[tuple[str | Callable[[Index], None], ...]] = [
         "CREATE INDEX runs_by_status ON runs (parent, status, started)",
         "CREATE INDEX runs_by_kind ON runs (parent, kind, started)",
         """CREATE TABLE terms (
-            term BLOB NOT NULL, run TEXT NOT NULL, PRIMARY KEY (run, term)) WITHOUT ROWID""",
+            term BLOB NOT NULL, run TEXT NOT NULL, part INTEGER NOT NULL,
+            PRIMARY KEY (run, term)) WITHOUT ROWID""",
+        "CREATE INDEX runs_by_term ON terms (part, term)",
         Index.fill,
-        "CREATE INDEX runs_by_term ON terms (term)",
     ),
 ]
 

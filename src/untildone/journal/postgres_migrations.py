@@ -42,9 +42,10 @@ MIGRATIONS: list[tuple[str | Callable[[Index], None], ...]] = [
         "CREATE INDEX ON untildone_runs (parent, status, started)",
         "CREATE INDEX ON untildone_runs (parent, kind, started)",
         """CREATE TABLE untildone_terms (
-            term BYTEA NOT NULL, run TEXT COLLATE "C" NOT NULL, PRIMARY KEY (run, term))""",
+            term BYTEA NOT NULL, run TEXT COLLATE "C" NOT NULL, part INTEGER NOT NULL,
+            PRIMARY KEY (run, term))""",
+        "CREATE INDEX ON untildone_terms (part, term)",
         Index.fill,
-        "CREATE INDEX ON untildone_terms (term, run)",
     ),
 ]
 
@@ -54,6 +55,7 @@ def index_in(db: Connection) -> Index:
     return Index(
         lambda query, values: db.execute(query.replace("?", "%s"), values, prepare=False),
         "untildone_",
+        "started DESC, id",
     )
 
 
