@@ -12,6 +12,7 @@ from packaging.requirements import Requirement
 from tests.support.cli import untildone
 from tests.support.needs import need
 from tests.support.server import ScriptedServer
+from tests.world.creator import Script
 from untildone.testing import call
 
 ROOT = Path(__file__).parent.parent
@@ -67,7 +68,11 @@ def test_uvx_runs_the_main_job_from_a_wheel_and_names_missing_extras(tmp_path, p
     uvx = [PROGRAMS / "uvx", "-q", "-p", sys.executable, "-c", CONSTRAINTS]
     uvx += ["--from", wheel(tmp_path)]
     assert check(*uvx, "untildone", "run", "Tax.", *TESTS, *model, cwd=project) == "Done.\n"
-    check(*uvx, "python", "-c", "import xllamacpp, untildone.models.embedded.conversion")
+    probe = "import sys, xllamacpp, untildone.models.embedded.conversion; print(sys.prefix, end='')"
+    installed = Path(check(*uvx, "python", "-c", probe), "bin/untildone")
+    with ScriptedServer(Script()) as creator:
+        check(installed, "world", "Go.", "--agents", "1", *model[:-1], creator.url, cwd=tmp_path)
+    assert (tmp_path / "world/idea1.md").exists()
     (project / "cases.jsonl").write_text('{"task": "Add.", "expect": "3"}')
     (project / "cases.xlsx").write_bytes(b"PK")
     needing_extras = {
@@ -77,8 +82,8 @@ def test_uvx_runs_the_main_job_from_a_wheel_and_names_missing_extras(tmp_path, p
         "documents": ["eval", "cases.xlsx", *model],
     }
     for extra, arguments in needing_extras.items():
-        done = subprocess.run([*uvx, "untildone", *arguments], capture_output=True, cwd=project)
-        assert (done.returncode, f"pip install '.[{extra}]'" in done.stderr.decode()) == (2, True)
+        done = subprocess.run([installed, *arguments], capture_output=True, cwd=project)
+        assert done.returncode == 2 and f"pip install '.[{extra}]'" in done.stderr.decode()
 
 
 @pytest.mark.slow
