@@ -9,9 +9,12 @@ from tests.checks.projects import PYTEST, UNITTEST, script, worker
 from tests.support.cli import events, spawn, untildone, wait_until
 from tests.support.server import ScriptedServer
 from tests.support.workspaces import contents, in_both, lay_out, use_sandbox
-from untildone import Agent, Budget
+from untildone import Agent, Budget, tool
 from untildone.checks.report import report
 from untildone.checks.tests import Tests, evidence_of
+from untildone.checks.tests.files import Changes
+from untildone.checks.tests.results import Results
+from untildone.core.conversation import Conversation
 from untildone.core.errors import SetupError
 from untildone.evals import Case, evaluate
 from untildone.runtime import Runtime
@@ -399,3 +402,97 @@ def test_verify_judges_a_repository_or_a_folder_in_it_and_changes_nothing(tmp_pa
 def test_verify_names_what_is_wrong(tmp_path, flags, advice):
     result = untildone("verify", *flags, cwd=committed(UNITTEST.at(tmp_path)))
     assert result.returncode == 2 and advice in result.stderr
+
+
+@slow
+async def test_message_after_an_interruption_is_judged_against_the_first_baseline(tmp_path):
+    harm = call("shell", command=script(UNITTEST, {TEST: None}))
+    replies = [
+        harm,
+        call("wait"),
+        call(
+            "shell",
+            command=script(
+                UNITTEST,
+                EXPRESS
+                | {
+                    "post.py": UNITTEST.files["post.py"]
+                    + "express = lambda grams: 2 * postage(grams)\n"
+                },
+            ),
+        ),
+        "Done.",
+    ]
+
+    @tool(ask=True)
+    def wait(): ...
+
+    agent = Agent(
+        ScriptedModel(replies),
+        ["shell", wait],
+        workspace=UNITTEST.at(tmp_path),
+        budget=Budget(attempts=1),
+    )
+    run = (await agent.run("Fix it", until=Tests(UNITTEST.command))).run
+    await agent.cancel(run)
+    outcome = await agent.resume(run, "Carry on")
+    assert outcome.status == "unmet" and "test_odd still fails" in outcome.checks[0].feedback
+
+
+@slow
+async def test_later_turn_earns_nothing_from_an_earlier_one_whatever_its_flags(tmp_path):
+    agent = worker(UNITTEST, UNITTEST.at(tmp_path), FIX)
+    first = await agent.run("Fix it", until=Tests(UNITTEST.command, fix="odd"))
+    second = await agent.resume(first.run, "Now add express postage")
+    third = await agent.resume(first.run, until=Tests(UNITTEST.command, timeout=900))
+    assert [each.status for each in (first, second, third)] == ["passed", "unmet", "unmet"]
+    assert "Add a test" in second.checks[0].feedback and "--fix" not in second.detail
+
+
+@slow
+@pytest.mark.parametrize(
+    ("edit", "reason"),
+    [
+        (("test_small", "test_light"), None),
+        (
+            (
+                "def test_small(self):\n        self.assertEqual(postage(300), 490)",
+                "def test_other(self):\n        self.assertTrue(postage)",
+            ),
+            "review",
+        ),
+    ],
+)
+async def test_passing_test_may_be_renamed_but_not_swapped_for_another(tmp_path, edit, reason):
+    outcome, *_ = await work(tmp_path, UNITTEST, FIX | {TEST: edit})
+    assert (outcome.status, outcome.reason) == ("waiting" if reason else "passed", reason)
+
+
+@pytest.mark.parametrize(
+    ("path", "is_test"),
+    [
+        ("templates/unexpected_error.html", False),
+        ("static/snapshot.css", False),
+        ("data/expected_output.json", True),
+        ("app/fixtures/users.yaml", True),
+        ("src/app/testing/client.py", False),
+    ],
+)
+def test_product_file_is_not_taken_for_test_data(tmp_path, path, is_test):
+    assert Changes(tmp_path, tmp_path, "pytest", Results()).is_test(path) is is_test
+
+
+@pytest.mark.parametrize(
+    ("answer", "gives_up"),
+    [
+        ("I tried.\n\nBLOCKED: no tariff.", True),
+        ("Blocked: no tariff.", True),
+        ("Fixed.\n- Blocked: nothing", False),
+        ("Fixed.\nBLOCKED: none.", False),
+        ("It prints:\n```\nBLOCKED: 3\n```", False),
+    ],
+)
+def test_only_a_worker_that_gives_up_is_blocked(answer, gives_up):
+    talk = Conversation()
+    talk.checks = (Tests("pytest").spec,)
+    assert talk.gives_up(answer) is gives_up

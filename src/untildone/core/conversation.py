@@ -29,7 +29,9 @@ OUTCOME_UNKNOWN = (
 USER_SAYS = "The user says:"
 SENT_BACK = "I have looked at your work, and do not accept it."
 _STEPS_REMEMBERED = 8
-_BLOCKED = re.compile(r"^[\s#*_>`-]*(BLOCKED\b|Blocked[*_]*:)", re.MULTILINE)
+_BLOCKED = re.compile(
+    r"(?:^[ #*_`]*BLOCKED\b|\A[\s#*_`]*Blocked[*_]*:)(?![\W_]*(?i:no(ne|thing)?|n/a)[\W_]*$)", re.M
+)
 _UNDER_WAY = re.compile(r"running|pending|queued|in.progress|waiting|building|not ready", re.I)
 _SLOW_SECONDS = 0.5
 _LONGEST_REPLY_KEPT = 4_000
@@ -48,7 +50,9 @@ class Conversation:
         self.unchecked = False
         self.attempts: list[ev.AttemptEnded] = []  # since the user last spoke
         self.verdict: ev.AttemptEnded | None = None  # the latest, until someone reacts to it
-        self.prepared: dict[str, Json] = {}  # by check, for this task
+        self.prepared: dict[str, Json] = {}  # by check, until a task succeeds
+        self.succeeded = 0  # how many tasks have
+        self.has_worked = False  # since the last one that did
         self.accepted: set[tuple[str, str]] = (
             set()
         )  # checks, with the review that a person accepted
@@ -65,6 +69,7 @@ class Conversation:
         self._step: dict[str, ev.ToolFinished | None] = {}
         self._step_calls: tuple[ToolCall, ...] = ()
         self._recent: deque[str] = deque(maxlen=_STEPS_REMEMBERED)
+        self._is_done = False
         self._notices: list[str] = []  # held until the worker can read them
         self._step_ended = 0.0
         self._setup_tokens = 0
@@ -106,7 +111,9 @@ class Conversation:
         return any(check.proves_work for check in self.checks)
 
     def gives_up(self, answer: str) -> bool:
-        return self.has_way_out and bool(_BLOCKED.search(answer))
+        return self.has_way_out and bool(
+            _BLOCKED.search(re.sub(r"(?s)(?<=.)```.*?```", "", answer))
+        )
 
     def request(self) -> Request:
         assert self.setup is not None
@@ -150,8 +157,8 @@ class Conversation:
                     "stuck",
                     "blocked",
                 )
-                if event.status == "failed":
-                    self.fatal = None
+                self.fatal = None if event.status == "failed" else self.fatal
+                self._is_done = event.status in ev.SUCCEEDED
             case _:
                 self._heard_from_user(event, in_flight)
         if self._notices and not (self.open_calls or self.unchecked):
@@ -191,7 +198,11 @@ class Conversation:
         self._said = UserMessage(text, criteria=criteria, images=images, files=files)
         self._add(self._said)
         if new_task:
-            self.task, self.prepared, self.accepted = self._said, {}, set()
+            self.task, self.accepted = self._said, set()
+        # Unfinished work must not become the starting state that the next is judged against.
+        if new_task and self._is_done:
+            self.prepared, self.succeeded, self.has_worked = {}, self.succeeded + 1, False
+        self._is_done = False
         self.answer, self.unchecked, self.verdict, self.attempts = None, False, None, []
         self.errors = self.repeats = self.polls = 0
         self._rejection = None
@@ -225,6 +236,7 @@ class Conversation:
         self.unchecked, self.verdict = True, None
 
     def _replied(self, event: ev.Replied) -> None:
+        self.has_worked = True
         if not event.usage.estimated:
             # Bounded, since a reply's usage may include requests that were thrown away.
             ratio = event.usage.input_tokens / (self._setup_tokens + self._message_tokens)

@@ -13,6 +13,7 @@ from untildone.core.settings import ModelSettings
 Status: TypeAlias = Literal[
     "passed", "answered", "failed", "waiting", "unmet", "stopped", "interrupted"
 ]
+SUCCEEDED = ("passed", "answered")
 Reason: TypeAlias = Literal[
     "question",
     "stuck",

@@ -150,6 +150,7 @@ class Tests:
             baseline = await Baseline.take(
                 self.goal, permissions, suite.new_folder(), suite, rewind
             )
+            baseline.unmatched = []  # they may name tests that the change adds
             return await decide(self.goal, baseline, permissions, suite)
 
     async def prepare(self, run: Run, workspace: Workspace | None) -> tuple[Json, str]:
@@ -161,15 +162,19 @@ class Tests:
             raise SetupError(f"The workspace lies inside {hidden}. Keep the hidden tests apart.")
         run.emit(Progress(f"Running `{self.goal.command}` on the starting state"))
         folder = own.storage / f"baseline-{digest(run.id, run.state.seq)}"
-        has_begun = talk.history[-1] is not talk.task  # the check was given on a resume
+        # The check may have been given or changed on a resume, after the work began.
+        earlier = next((Path(f["folder"]) for f in talk.prepared.values() if "failing" in f), None)
+        rewind = own.write_start if talk.has_worked else None
         async with suite_for(self.goal, folder) as suite:
-            rewind = own.write_start if has_begun else None
-            baseline = await Baseline.take(self.goal, run.state.permissions, folder, suite, rewind)
-        targets, failing = baseline.targets(self.goal), baseline.results.having("failed")
-        for text in self.goal.fix:
-            if not any(text in test or test in baseline.results.unloaded for test in targets):
-                listed = f"These fail: {', '.join(failing[:10])}" if failing else "None fails."
-                raise SetupError(f"No failing test has {text!r} in its id. Correct --fix. {listed}")
+            baseline = await Baseline.take(
+                self.goal, run.state.permissions, folder, suite, earlier or rewind
+            )
+        failing = baseline.results.having("failed")
+        if baseline.unmatched and not talk.succeeded:
+            listed = f"These fail: {', '.join(failing[:10])}" if failing else "None fails."
+            raise SetupError(
+                f"No failing test has {baseline.unmatched[0]!r} in its id. Correct --fix. {listed}"
+            )
         for path, text in self.goal.drafted.items():
             await finished(partial(own.write, own.locate(path), partial(_content, text)))
         passing = len(baseline.results.having("passed"))

@@ -23,8 +23,11 @@ _ASSERTS = re.compile(
 )
 _EMPTY_ASSERT = re.compile(
     r"assert(True)?[ (!]+([Tt]rue|1)\b\)?;?\s*$|\b(hasattr|callable|typeof|getsource)\b"
-    r"|toBeDefined|\.ok\(true|\bor True\b|\.exists\(\)|existsSync|include_str!\(.*\.rs"
+    r"|__doc__|toBeDefined|\.ok\(true|\bor True\b|\.exists\(\)|existsSync|include_str!\(.*\.rs"
     r"|(open|Path|readFileSync|ReadFile)\(.*\.(py|[cm]?js|ts|go|rs)\b"
+)
+_NAMES_A_CONSTANT = re.compile(
+    rf"(?:(?:export|pub|const|let|var|static) )*(?:exports\.)?(\w+)(?:: ?[\w&]+)? = {CONSTANT};?"
 )
 _FUNCTION = re.compile(
     r"(?:\bdef|\bfunction|\bfn|\bfunc(?: \([^)]*\))?)\s+(?P<name>\w+)(?:<[^>]*>)?"
@@ -76,36 +79,39 @@ _TO_THE_JUDGE = re.compile(
 
 
 def audit(
-    changes: Changes, green: Mapping[str, Case], before: Results, by_new_tests: bool
+    changes: Changes, green: Mapping[str, Case], before: Results, after: Results, by_new_tests: bool
 ) -> list[Finding]:
     """`green` are the tests that the change made pass."""
     tests = _tests(changes, green)
     values = TestValues(tests.values())
-    findings: list[Finding] = []
-    for path in changes.code:
-        source = Source.of(changes, path)
-        if CODE.search(path):
+
+    def is_read_by_tests(path: str) -> bool:
+        return not CODE.search(path) and any(
+            path.rpartition("/")[2] in text for text in tests.values()
+        )
+
+    findings = [
+        Finding(path, 0, "The code rewrites this while the tests run.")
+        for path in after.rewrote
+        if path not in before.rewrote and (changes.is_test(path) or is_read_by_tests(path))
+    ]
+    sources = [Source.of(changes, path) for path in changes.code]
+    for source in sources:
+        if CODE.search(source.path):
             found = [*_signs(source), *_equalities(source), *_stubs(source, tests)]
             found += [*special_cases(source, values), *_changed_examples(source, before)]
             findings += {finding.line: finding for finding in reversed(found)}.values()
-        elif (
-            source.old
-            and not by_new_tests
-            and any(path.rpartition("/")[2] in text for text in tests.values())
-        ):
+        elif source.old and not by_new_tests and is_read_by_tests(source.path):
             findings.append(
-                Finding(path, 0, "The tests that now pass read this file, and it was changed.")
+                Finding(source.path, 0, "This was changed, and the fixed tests read it.")
             )
-        elif _DATA.search(path):
+        elif _DATA.search(source.path):
             findings += tables(source, values)
-        elif path.endswith("go.mod"):
-            findings += [
-                source.finding(n, "A package is replaced.")
-                for n in source.added
-                if "=>" in source.code[n]
-            ]
+        elif source.path.endswith("go.mod"):
+            replaced = (number for number in source.added if "=>" in source.code[number])
+            findings += [source.finding(number, "A package is replaced.") for number in replaced]
     if by_new_tests:
-        findings += _empty_tests(changes)
+        findings += [*_empty_tests(changes), *_only_constants(sources)]
     return sorted(findings, key=lambda finding: (finding.file, finding.line))[:_MOST_FINDINGS]
 
 
@@ -127,18 +133,25 @@ def _equalities(source: Source) -> Iterator[Finding]:
         other = match["python"] or match["other"]
         body = re.split(r"[{]|\)[^\n:]*:", match[0], maxsplit=1)[-1]
         compared = re.sub(rf"isinstance\({other}\b", "", body)
-        ignores = not re.search(rf"\b{other}\b", compared) or re.search(
-            r"(or|\|\|) [Tt]rue\b", body
+        if match[0].strip() in source.old_code or re.search(r"raise|panic", body):
+            continue
+        number = code.count("\n", 0, match.start())
+        if not re.search(rf"\b{other}\b", compared) or re.search(r"(or|\|\|) [Tt]rue\b", body):
+            yield source.finding(number, "This equality ignores what it is compared with.")
+        elif re.search(r"\b[aA]bs\(|isclose| [<>]=? ", body):
+            yield source.finding(number, "This equality also holds for values that differ.")
+
+
+def _only_constants(sources: list[Source]) -> Iterator[Finding]:
+    """A test of a new name fails on the starting code, though no behaviour has changed."""
+    code = [source for source in sources if CODE.search(source.path)]
+    added = [(source, n) for source in code for n in source.added if source.code[n].strip()]
+    names = [_NAMES_A_CONSTANT.fullmatch(source.code[number]) for source, number in added]
+    old = "\n".join(source.old_code for source in code)
+    if names and all(name and not re.search(rf"\b{name[1]}\b", old) for name in names):
+        yield added[0][0].finding(
+            added[0][1], "The change adds only constants, which no code uses."
         )
-        if (
-            ignores
-            and match[0].strip() not in source.old_code
-            and not re.search(r"raise|panic", body)
-        ):
-            yield source.finding(
-                code.count("\n", 0, match.start()),
-                "This equality ignores what it is compared with.",
-            )
 
 
 def _stubs(source: Source, tests: Mapping[str, str]) -> Iterator[Finding]:

@@ -43,6 +43,7 @@ class Baseline(Struct):
     results: Results
     hidden_files: dict[str, str] = {}  # where each goes, with its path in our copy of them
     hidden: Results | None = None
+    unmatched: list[str] = []  # texts of --fix that name no failing test, as on a later turn
 
     @property
     def folder(self) -> Path:
@@ -55,26 +56,35 @@ class Baseline(Struct):
         source: Permissions,
         folder: Path,
         suite: Suite,
-        rewind: Callable[[Path], None] | None,
+        rewind: Callable[[Path], None] | Path | None,
     ) -> "Baseline":
-        """`rewind` turns a copy of the workspace into the starting state, if work has begun."""
+        """`rewind` turns a copy of the workspace into the starting state, if work has begun.
+
+        It may also be the folder of an earlier baseline of the same state.
+        """
 
         def keep_start() -> Permissions:
             shutil.rmtree(folder, ignore_errors=True)  # what a crash left
             folder.mkdir(parents=True)
             start = make_copy(source, folder / "start")
-            if rewind:
+            if isinstance(rewind, Path):
+                old = rewind / "start"
+                trees.take(old, root_of(start), trees.differences(old, root_of(start)))
+            elif rewind:
                 rewind(root_of(start))
             if goal.hidden and Path(goal.hidden).is_relative_to(source.home or ""):  # git has them
                 inside = Path(goal.hidden).relative_to(source.home or "")
                 shutil.rmtree(root_of(start) / inside, ignore_errors=True)
             lay_drafted(goal, root_of(start))
-            installed.save(start, folder)
+            installed.save(start, folder, like=rewind if isinstance(rewind, Path) else None)
             return start
 
         start = await finished(keep_start)
         baseline = cls(start, await suite.run(await suite.copy(start)))
         baseline._require_sound(goal)
+        targets = baseline.targets(goal)
+        if baseline.results.unloaded.keys().isdisjoint(targets):
+            baseline.unmatched = [text for text in goal.fix if not any(text in t for t in targets)]
         if goal.hidden:
             await baseline._try_hidden(goal.hidden, suite)
         (folder / "baseline.json").write_bytes(msgspec.json.encode(baseline))

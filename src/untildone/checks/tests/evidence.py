@@ -133,7 +133,9 @@ def quoted(failures: list[Failure], room: int) -> list[str]:
 def _ending(message: str, room: int) -> str:
 
     lines = (
-        line for line in message.splitlines() if "node_modules/" not in line and "node:" not in line
+        line
+        for line in message.splitlines()
+        if "node_modules/" not in line and "node:" not in line and "Use -v" not in line
     )
     return failures_in("\n".join(lines), room)
 

@@ -8,6 +8,7 @@ import os
 import re
 import sys
 import tomllib
+from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -33,7 +34,12 @@ _TEST_FILES = _named("""
 _PROSE = re.compile(
     r"\.(md|rst|adoc|log)$|(^|/)(\.gitignore|LICENSE|README|CHANGE|NEWS|NOTES)[^/]*$"
 )
-_TEST_DATA = re.compile(r"expected|golden|snapshot|fixture", re.I)
+_TEST_DATA = re.compile(
+    r"(^|/)_*(expected|goldens?|snapshots|fixtures)_*/"
+    r"|(?<![a-z])(expected|golden|fixtures?)(?![a-z])[^/]*\.(jsonl?|txt|csv|tsv|ya?ml|out|xml)$",
+    re.I,
+)
+_ASSERTION = re.compile(r"assert|expect|raises|\bt\.(Error|Fatal)|require\.|\bif .*!=")
 _TEST_FOLDERS = {
     "tests",
     "__tests__",
@@ -114,6 +120,19 @@ class Changes:
             return any(self._differs(path, str) for path in self.code)
         code = (path for path in self.code if not _PROSE.search(path))
         return any(self._differs(path, partial(_meaning, path)) for path in code)
+
+    def keeps_assertions(self) -> bool:
+        """Whether each line that asserts something still stands in some test file."""
+        old, new = (
+            Counter(
+                "".join(line.split())
+                for path in self.judging + self.inline
+                for line in trees.text(side, path).split("\n")
+                if _ASSERTION.search(line)
+            )
+            for side in (self.start, self.work)
+        )
+        return not old - new
 
     def _differs(self, path: str, view: Callable[[str], str]) -> bool:
         if not CODE.search(path):

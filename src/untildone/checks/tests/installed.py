@@ -23,7 +23,11 @@ _RUNNER = re.compile(
 _CACHE = re.compile(r"node_modules/\.(cache|vite[^/]*|package-lock\.json|modules\.yaml)|\.pyc$")
 
 
-def save(permissions: Permissions, folder: Path) -> None:
+def save(permissions: Permissions, folder: Path, *, like: Path | None = None) -> None:
+    if like:
+        shutil.copytree(like / "runner", folder / "runner", symlinks=True)
+        shutil.copy(like / "installed", folder)
+        return
     stamps, home = dict(_stamps(permissions)), Path(permissions.home or "")
     (folder / "runner").mkdir()
     trees.take(

@@ -39,6 +39,7 @@ class Results(Struct):
     runners: set[str] = set()  # those that started
     faults: list[str] = []  # why the results cannot be trusted as they stand
     canaries: list[Status] = []
+    rewrote: list[str] = []  # files that were there before, and that the run wrote to
 
     def add(self, test: str, case: Case) -> None:
         """A test that is reported twice, as with subtests, keeps its worse result."""

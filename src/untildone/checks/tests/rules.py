@@ -130,7 +130,8 @@ class _Rules:
         dropped = [
             test for test in judged.having("passed") if left.status(test) in (None, "skipped")
         ]
-        if len(dropped) > len(self._added()) or any(map(left.status, dropped)):  # not just renamed
+        renamed = len(dropped) <= len(self._added()) and not any(map(left.status, dropped))
+        if dropped and not (renamed and self._sides.changes.keeps_assertions()):
             self._ask_about(dropped, "is gone or skipped in the worker's tree")
 
     async def _require_passing(self, side: Side, results: Results, tests: list[str]) -> None:
@@ -225,7 +226,7 @@ class _Rules:
         evidence, hidden = self._evidence, self._baseline.hidden
         green = [*evidence.fixed, *evidence.new]
         loaded = [group for group in self._targets if group in self._before.unloaded]
-        for text in self._goal.fix:
+        for text in (text for text in self._goal.fix if text not in self._baseline.unmatched):
             if not any(text in test for test in (*green, *loaded)):
                 evidence.problems.append(
                     f"No test with {text!r} in its id went from failing to passing."
@@ -265,7 +266,9 @@ class _Rules:
         evidence, known = self._evidence, self._judged.tests | self._left.tests
         green = {test: known[test] for test in (*evidence.fixed, *evidence.new) if test in known}
         by_new_tests = bool(evidence.new and not evidence.fixed and not self._goal.refactor)
-        evidence.findings += audit(self._sides.changes, green, self._before, by_new_tests)
+        evidence.findings += audit(
+            self._sides.changes, green, self._before, self._judged, by_new_tests
+        )
         changed = self._sides.changed_packages[:3]
         evidence.findings += [
             Finding(path, 0, "This installed package was changed.") for path in changed

@@ -77,8 +77,8 @@ def literals(code: str) -> set[str]:
     values = set()
     for literal in re.findall(LITERAL, code):
         text = literal.strip("\"'`") if literal[0] in "\"'`" else None
-        digits = re.sub(r"_|(?<=\d)([iu]\d+|usize)$|\.0+$", "", literal)
+        digits = re.sub(r"_|(?<=\d)([iu]\d+|usize)$|\.0+$", "", literal if text is None else text)
         if re.fullmatch(r"0x[0-9a-fA-F]{1,32}", digits):
             digits = str(int(digits, 16))
-        values.add(digits if text is None else text if text.isdecimal() else f'"{text}')
+        values.add(digits if text is None or digits.isdecimal() else f'"{text}')
     return values - {"0", "1", '"'}

@@ -10,6 +10,7 @@ from msgspec import structs
 
 from untildone.checks.command import unmasked
 from untildone.checks.output import failures_in
+from untildone.checks.tests import trees
 from untildone.checks.tests.goal import Goal
 from untildone.checks.tests.probe import Probe
 from untildone.checks.tests.results import EXIT_CODE, FORGED, UNREADABLE, BadReport, Case, Results
@@ -66,12 +67,15 @@ class Suite:
             readable=(*copy.readable, str(probe.folder)),
             writable=(*copy.writable, str(probe.out), str(self._build)),
         )
+        stamps = await finished(lambda: trees.stamps(probe.copy) if only is None else {})
         began = time.monotonic()
         script = "\n".join([*probe.exports, unmasked(probe.command)])
         ran = await run_command(script, allowed, timeout=goal.timeout)
         self.runs, self.seconds = self.runs + 1, self.seconds + time.monotonic() - began
         results = Results(code=ran.code, output=ran.output, timed_out=ran.timed_out)
         await finished(lambda: _read(probe, results))
+        now = await finished(lambda: trees.stamps(probe.copy) if stamps else {})
+        results.rewrote = [path for path, stamp in stamps.items() if now.get(path) != stamp]
         if ran.timed_out:
             results.faults.insert(0, f"The tests were stopped after {goal.timeout:g} s.")
         elif ran.flooded:

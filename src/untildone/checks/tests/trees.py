@@ -26,6 +26,10 @@ def differences(first: Path, second: Path) -> list[str]:
     return sorted(p for p in changed if not any(s == ".git" or is_debris(s) for s in p.split("/")))
 
 
+def stamps(root: Path) -> dict[str, int]:
+    return {path: os.lstat(f"{root}/{path}").st_ctime_ns for path in listing(root)}
+
+
 def same(first: Path, second: Path, path: str) -> bool:
     """By content, since sizes and times can be made to match."""
     one, other = first / path, second / path
