@@ -39,7 +39,6 @@ class Index:
 
     execute: Callable[[str, Sequence[Any]], Iterable[Any]]  # takes SQL with ? for each value
     prefix: str = ""  # of the tables' names
-    newest_first: str = "started DESC"  # SQLite would read every run to sort by a second column
 
     def add(self, summary: RunSummary, events: Iterable[ev.Event]) -> None:
         terms = sorted({term for event in events for term in _terms(summary, event)})
@@ -117,7 +116,7 @@ class Index:
         tests += [(f"(SELECT 1 FROM {terms} AND run = id LIMIT 1) = 1", span) for span in spans]
         query = f"""SELECT id, summary FROM {self.prefix}runs
             WHERE {" AND ".join(test for test, _ in tests)}
-            ORDER BY {self.newest_first} LIMIT ? OFFSET ?"""
+            ORDER BY started DESC, id LIMIT ? OFFSET ?"""
         values = [value for _, values in tests for value in values]
         window = (limit if limit >= 0 else 2**62, max(offset, 0))
         return rows.read_summaries(self.execute(query, (*values, *window)))

@@ -55,7 +55,6 @@ def index_in(db: Connection) -> Index:
     return Index(
         lambda query, values: db.execute(query.replace("?", "%s"), values, prepare=False),
         "untildone_",
-        "started DESC, id",
     )
 
 

@@ -84,7 +84,10 @@ def _listen(host: str, port: int) -> socket.socket:
         raise SetupError("Give --host an address, and --port a number from 0 to 65535.")
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family)
+        listener = socket.create_server((host, port), family=family)
+        # Connections inherit this. Without it, a body waits 40 ms for its headers' acknowledgement.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return listener
     except (OSError, TypeError) as error:
         raise SetupError(
             f"The server cannot listen on {host}, port {port}: {error}. "
