@@ -11,7 +11,7 @@ from untildone.core.budget import Budget
 from untildone.core.context import current_caller
 from untildone.core.ending import Ending, together
 from untildone.core.errors import SetupError
-from untildone.core.events import Noted, Outcome, Progress, RunStarted
+from untildone.core.events import SUCCEEDED, Noted, Outcome, Progress, RunStarted
 from untildone.core.run import Job, Run
 from untildone.core.text import digest
 from untildone.runtime import Handle, Runtime
@@ -87,7 +87,7 @@ class Batch:
             await run.record(Noted("refused", key, str(error)))
             return False
         job = replace(job, started=structs.replace(job.started, detached=True))
-        return (await run.child(key, job, surface=False)).status in ("passed", "answered")
+        return (await run.child(key, job, surface=False)).status in SUCCEEDED
 
 
 async def _begin(runtime: Runtime, job: Job, key: str | None) -> Handle:

@@ -7,7 +7,7 @@ from untildone.agents.live import LiveAgent
 from untildone.core.budget import Budget
 from untildone.core.checks import Check
 from untildone.core.errors import ToolError
-from untildone.core.events import Outcome
+from untildone.core.events import SUCCEEDED, Outcome
 from untildone.core.run import Job
 from untildone.core.text import as_json
 from untildone.core.tool import Ask, Inventory, Tool, ToolContext, tool
@@ -78,7 +78,7 @@ async def child_of_call(context: ToolContext, job: Job) -> Outcome:
     if len(context._run.state.started.lineage) >= DEEPEST_DELEGATION:
         raise ToolError(f"Agents cannot be nested over {DEEPEST_DELEGATION} deep. Do it yourself.")
     outcome = await context._run.child(context.call, job)
-    if outcome.status not in ("passed", "answered"):
+    if outcome.status not in SUCCEEDED:
         failed = "".join(
             f"\nFailed: {c.name}. {c.feedback}" for c in outcome.checks if not c.passed
         )

@@ -10,13 +10,12 @@ from untildone.core.errors import RunConflict
 from untildone.core.events import CheckResult
 from untildone.core.messages import Json
 from untildone.core.state import RunState
-from untildone.core.text import as_data, cut
+from untildone.core.text import as_data, counted, cut
 
 _MOST_LISTED = 30
 
 
 def report_data(state: RunState) -> Json:
-    """Blocks."""
     if (outcome := state.outcome) is None:
         raise RunConflict(f"Run {state.run} has not ended. Wait for it, or resume it.")
     tests = [
@@ -54,14 +53,15 @@ def report_data(state: RunState) -> Json:
 
 
 def report(state: RunState) -> str:
-    """Blocks."""
+    """Blocks while it reads the snapshots."""
     data, outcome = report_data(state), state.outcome
     assert outcome is not None
     evidence, usage = evidence_of(outcome.checks), outcome.usage
     status = f"{outcome.status} ({outcome.reason})" if outcome.reason else outcome.status
     about = "about " * usage.estimated
     price = f", {about}${usage.usd:.4f}" if usage.usd else ""
-    cost = f"{usage.steps} steps, {about}{usage.tokens:,} tokens{price}, {outcome.seconds:.0f} s"
+    steps = counted(usage.steps, "step")
+    cost = f"{steps}, {about}{usage.tokens:,} tokens{price}, {outcome.seconds:.0f} s"
     others = [_check(check) for check in outcome.checks if not evidence_of([check])]
     sections = [
         f"## {status.capitalize()}",

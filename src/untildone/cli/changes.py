@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from untildone.cli.options import Flag
+from untildone.core.events import SUCCEEDED
 
 if TYPE_CHECKING:
     from untildone.core.state import RunState
@@ -59,7 +60,7 @@ def apply(run: str, /) -> int:
         [f"Applied the change to {p}" for p in applied]
         or [f"Run {state.run} has no changes to apply."]
     )
-    if applied and state.outcome and state.outcome.status not in ("passed", "answered"):
+    if applied and state.outcome and state.outcome.status not in SUCCEEDED:
         print(
             f"The run did not pass. To take this back: untildone undo {state.run}", file=sys.stderr
         )

@@ -20,6 +20,7 @@ from untildone.core import events as ev
 from untildone.core.errors import SetupError
 from untildone.core.ledger import RunSummary
 from untildone.core.state import RunState
+from untildone.core.text import counted
 from untildone.runtime import Runtime
 
 Count = Annotated[int, Parameter(validator=validators.Number(gte=1, lte=10**9))]
@@ -122,7 +123,7 @@ def delete(
         return len(deleted)
 
     count = asyncio.run(remove())
-    print(f"Deleted {count} run{'s' * (count != 1)}.")
+    print(f"Deleted {counted(count, 'run')}.")
     return 0
 
 

@@ -8,6 +8,7 @@ from rich.console import Console
 
 from untildone.core import secrets
 from untildone.core.budget import Usage
+from untildone.core.text import counted
 
 # Control characters but tab and line feed, and those that reorder text.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -34,5 +35,5 @@ def can_prompt() -> bool:
 
 def spent(usage: Usage) -> str:
     about = "~" if usage.estimated else ""
-    parts = [f"{usage.steps} step{'s' * (usage.steps != 1)}", f"{about}{usage.tokens:,} tokens"]
+    parts = [counted(usage.steps, "step"), f"{about}{usage.tokens:,} tokens"]
     return ", ".join([*parts, f"{about}${usage.usd:.4f}"] if usage.usd else parts)

@@ -59,19 +59,11 @@ def verify(
     if markdown:
         from untildone.checks.report import evidence_sections
 
-        print(
-            plain(
-                "\n\n".join(
-                    filter(
-                        None, [f"## {evidence.status.capitalize()}", *evidence_sections(evidence)]
-                    )
-                )
-            )
-        )
+        sections = [f"## {evidence.status.capitalize()}", *evidence_sections(evidence)]
+        print(plain("\n\n".join(filter(None, sections))))
     else:
-        print(
-            plain("\n".join([*evidence.lines(), f"{evidence.status}: {', '.join(evidence.shown)}"]))
-        )
+        verdict = f"{evidence.status}: {', '.join(evidence.shown)}"
+        print(plain("\n".join([*evidence.lines(), verdict])))
     return _EXIT_CODES[evidence.status]
 
 

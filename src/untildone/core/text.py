@@ -16,6 +16,10 @@ _TOKENS_PER_IMAGE = 1500
 _FENCED = re.compile(r"\A\s*```\w*\s*(.*?)```\s*\Z", re.DOTALL)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def estimate_tokens(text: str) -> int:
     return int(len(text.encode(errors="replace")) / BYTES_PER_TOKEN)
 

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from untildone.core.events import SUCCEEDED
 from untildone.core.state import RunState
 from untildone.diagram.graph import END, START, Edge, Graph
 
@@ -33,7 +34,7 @@ def graph_of(state: RunState) -> Graph:
 
 
 def current_nodes(state: RunState) -> set[str]:
-    if state.outcome and state.outcome.status in ("passed", "answered"):
+    if state.outcome and state.outcome.status in SUCCEEDED:
         return {END}
     if state.spec(_Drawn).graph:
         rounds = list(state.notes.get("node", {}).values())

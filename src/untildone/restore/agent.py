@@ -10,6 +10,7 @@ from untildone.checks import functions_of
 from untildone.core.checks import Check, hidden_by
 from untildone.core.ending import Ending
 from untildone.core.errors import SetupError
+from untildone.core.events import SUCCEEDED
 from untildone.core.messages import AssistantMessage
 from untildone.core.run import Run
 from untildone.core.state import RunState
@@ -62,7 +63,7 @@ def _require_tools(state: RunState, spec: AgentSpec, agent: LiveAgent) -> None:
     gone = [
         each for each in spec.tools if (each.function, each.set, each.file, each.mcp) not in places
     ]
-    if not gone or (state.outcome and state.outcome.status in ("passed", "answered")):
+    if not gone or (state.outcome and state.outcome.status in SUCCEEDED):
         return
     talk, functions = state.conversation, {each.function for each in spec.tools}
     turn = takewhile(lambda message: message is not talk.task, reversed(talk.history))

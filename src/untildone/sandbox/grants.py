@@ -57,7 +57,7 @@ def grants_for(permissions: Permissions, rules: Rules) -> Grants:
     if repository and origin and repository.top != root:
         repository = None  # it is around the data folder, and not the user's
     # A copy's own repository has no objects, so those of the original are needed too.
-    for each in filter(None, (repository, origin and Repository.around(origin))):
+    for each in filter(None, (repository, Repository.around(origin) if origin else None)):
         elsewhere = [path for path in each.data() if not within(path, [root, rules.home])]
         readable, frozen = readable + elsewhere, frozen + elsewhere
     outer = repository if repository and repository.top != root else None

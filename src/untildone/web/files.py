@@ -14,7 +14,7 @@ from msgspec import structs
 from untildone import workspace
 from untildone.core import secrets
 from untildone.core.errors import RunConflict, SetupError, UntildoneError
-from untildone.core.events import Pending
+from untildone.core.events import SUCCEEDED, Pending
 from untildone.core.ledger import RunSummary
 from untildone.core.protocols import FileChange
 from untildone.core.state import RunState
@@ -105,7 +105,7 @@ class Files:
         """The newest runs that ended well in their own copy, and whose work is nowhere else."""
         found: list[RunSummary] = []
         copies = await self._runtime.journal.runs(isolated=True, limit=_COPIES_LOOKED_AT)
-        for it in (each for each in copies if each.status in ("passed", "answered")):
+        for it in (each for each in copies if each.status in SUCCEEDED):
             if len(found) == most:
                 break
             if self._applied.get(it.run, 0) > max(it.updated, time.time() - _APPLIED_SECONDS):

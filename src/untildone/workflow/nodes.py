@@ -16,7 +16,7 @@ from untildone.core.checks import Check
 from untildone.core.conversation import OUTCOME_UNKNOWN
 from untildone.core.ending import Ending, Halt
 from untildone.core.errors import SetupError
-from untildone.core.events import Noted
+from untildone.core.events import SUCCEEDED, Noted
 from untildone.core.history import write_history
 from untildone.core.messages import Json, ToolCall
 from untildone.core.run import Run
@@ -148,7 +148,7 @@ class AgentNode:
             question += " What hint can you give it?"
             question += f" It said: {outcome.answer}" if outcome.reason == "blocked" else ""
             task += f"\n\n{run.ask(key, question)}"
-        if outcome.status not in ("passed", "answered"):
+        if outcome.status not in SUCCEEDED:
             if outcome.status != "failed" and key not in given_up:
                 await run.record(Noted("given_up", key, run.state.seq))
             why = outcome.detail if outcome.status == "failed" else "Resume to try it afresh."

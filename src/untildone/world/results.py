@@ -8,6 +8,7 @@ from msgspec import Struct, convert
 from untildone.core.budget import Usage
 from untildone.core.ledger import RunSummary
 from untildone.core.state import RunState
+from untildone.core.text import counted
 from untildone.evals.statistics import sign_flip_test
 from untildone.world.context import RootSpec
 from untildone.world.registry import CreatedAgent, Message, Registry, number_of
@@ -115,10 +116,10 @@ class Results(Struct, frozen=True):
         ideas = sum(idea.text is not None for idea in self.ideas)
         refined = sum(idea.refined for idea in self.ideas)
         parts = [
-            _counted(len(self.agents), "agent") + (f" ({self.ways})" if self.agents else ""),
-            f"{_counted(ideas, 'idea')} ({refined} refined by peers)",
-            _counted(len(self.messages), "message"),
-            *([f"{_counted(len(self.stopped), 'agent')} stopped"] if self.stopped else []),
+            counted(len(self.agents), "agent") + (f" ({self.ways})" if self.agents else ""),
+            f"{counted(ideas, 'idea')} ({refined} refined by peers)",
+            counted(len(self.messages), "message"),
+            *([f"{counted(len(self.stopped), 'agent')} stopped"] if self.stopped else []),
         ]
         verdict = self.selection.verdict if self.selection else ""
         return f"{', '.join(parts)}.\n{verdict}".strip()
@@ -143,7 +144,3 @@ def _selection(state: RunState, names: list[str]) -> Selection | None:
         Score.from_trials(TEMPLATE, templates),
         sign_flip_test(Fraction(own[n].passed - templates[n].passed) for n in own),
     )
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
