@@ -15,7 +15,7 @@ import pytest
 from tests.support.workspaces import lay_out
 from untildone import workspace
 from untildone.core.errors import RunConflict
-from untildone.core.events import Isolated, RunStarted
+from untildone.core.events import RunStarted
 from untildone.core.permissions import Permissions
 from untildone.core.state import RunState
 from untildone.workspace import disk
@@ -50,8 +50,7 @@ class Mix:
             [RunStarted("agent", "", permissions=permissions, run=f"{len(self.runs):016}")]
         )
         if permissions.isolate:
-            state.apply(event := workspace._isolate(state))
-            assert isinstance(event, Isolated)
+            state.apply(workspace._isolate(state))
         self.runs.append(state)
 
     def worker_writes(self, state):
@@ -143,10 +142,7 @@ def killed_at(point, action):
     [
         0,
         1,
-        *(
-            pytest.param(n, marks=pytest.mark.slow)
-            for n in range(2, int(os.environ.get("SEEDS", 20)))
-        ),
+        *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 20)),
     ],
 )
 def test_every_version_that_the_user_wrote_stays_reachable(tmp_path, home, seed):

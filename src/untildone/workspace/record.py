@@ -163,7 +163,7 @@ class Record:
         else:
             files = self._scan(strict=True)
             self._notice_others({path: self._now(path, files) for path in self.touched})
-            self._keep_seen(files, self._seen())
+            self._keep_seen(files, differing(self._seen(), files))
         return Window(self._windows, confined=confined)
 
     def catch_up(self, until: int | None = None) -> None:
@@ -173,7 +173,8 @@ class Record:
             Ignored(self.store.root, self._gitignores or {}),
             Ignored(self.store.root),
         )
-        for path in differing(earlier, files) | self.touched.keys():
+        changed = differing(earlier, files)
+        for path in changed | self.touched.keys():
             before, now = earlier.get(path), self._now(path, files, earlier.get(path))
             first = self.touched.get(path)
             entry = now or before
@@ -190,7 +191,7 @@ class Record:
             late = bool(found and until and found.st_ctime_ns > until)
             self._keep_users_version(path)
             self._note(path, before, now, by_user=late, ignored=ignored)
-        self._keep_seen(files, earlier)
+        self._keep_seen(files, changed)
         self.store.prune()
 
     def disown(self, paths: Iterable[str]) -> None:
@@ -319,7 +320,7 @@ class Record:
                 seen.pop(path, None)
         return seen
 
-    def _keep_seen(self, files: Listing, earlier: Listing) -> None:
+    def _keep_seen(self, files: Listing, changed: set[str]) -> None:
         if self._gitignores is None:
             self._gitignores = {
                 path.rpartition("/")[0]: os.fsdecode(self.store.content(entry)).lstrip("\ufeff")
@@ -327,7 +328,7 @@ class Record:
                 if f"/{path}".endswith("/.gitignore") and entry.is_saved and not entry.is_folder
             }
         else:
-            self._since |= {path: files.get(path) for path in differing(earlier, files)}
+            self._since |= {path: files.get(path) for path in changed}
             self.keep()  # first: it fits the old snapshot and the new one
             if len(self._since) <= _MOST_PATCHED:
                 return

@@ -90,7 +90,9 @@ def differing(first: Listing, second: Listing) -> set[str]:
     if first == second:
         return set()
     changed = {path for path, entry in second.items() if first.get(path) != entry}
-    return changed | {path for path in first if path not in second}
+    if len(first) + sum(path not in first for path in changed) == len(second):
+        return changed  # so none is gone
+    return changed | (first.keys() - second.keys())
 
 
 def stamp(found: os.stat_result) -> str:
