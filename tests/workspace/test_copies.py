@@ -109,6 +109,24 @@ async def test_resumed_run_keeps_its_copy_and_a_second_apply_brings_what_is_new(
     assert (root / "a").read_text() == LINES
 
 
+@pytest.mark.parametrize("then", ["nothing", "a check", "a write"])
+async def test_what_the_user_changes_in_the_copy_is_applied_too(root, then):
+    check = {"until": Command("grep fixed b")} if then == "a check" else {}
+    worked = await Worked(root, "done", write("b", "fixed\n"), isolate=True, **check)
+    lay_out(Path((await worked.state()).copy.workspace), {"b": "fixed by me\n", "mine": "mine"})
+    if then != "nothing":
+        await worked.agent.resume(worked.outcome.run, "I fixed it in the copy")
+    state = await worked.state()
+    assert workspace.is_unapplied(state) and workspace.apply(state) == ["b", "mine"]
+    assert contents(root) == contents(state.copy.workspace)
+
+
+async def test_copy_that_was_removed_by_hand_deletes_nothing_of_the_users(root):
+    state = await isolated(root, write("b", "new"))
+    shutil.rmtree(state.copy.workspace)
+    assert workspace.apply(state) == ["b"]
+
+
 async def test_run_in_place_has_nothing_to_apply(root):
     with pytest.raises(SetupError, match="--isolate"):
         workspace.apply(await (await Worked(root, write("b", ""))).state())

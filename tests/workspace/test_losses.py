@@ -109,11 +109,12 @@ async def test_undo_takes_back_single_files_and_folders(root):
     assert workspace.undo(state) == ["a"] and workspace.redo(state) == ["a", "d/b", "n/m/x"]
 
 
-async def test_users_version_between_two_of_the_runs_is_kept_and_named(root):
-    mine = lambda: lay_out(root, {"a": "mine"})  # noqa: E731
-    state = await state_after(root, write("a", "1"), mine, shell("echo 2 > a"))
+@pytest.mark.parametrize("name", ["a", ".env"])
+async def test_users_version_between_two_of_the_runs_is_kept_and_named(root, name):
+    mine = lambda: lay_out(root, {name: "mine"})  # noqa: E731
+    state = await state_after(root, shell(f"echo 1 > {name}"), mine, shell(f"echo 2 > {name}"))
     (kept,) = workspace.forget(state.run)
-    assert (kept / "a").read_text() == "mine" and str(kept) in state.outcome.notes[0]
+    assert (kept / name).read_text() == "mine" and str(kept) in state.outcome.notes[0]
 
 
 @pytest.mark.parametrize("glob", ["tests", "tests/*.sh"])
@@ -130,7 +131,7 @@ async def test_users_edit_of_a_protected_test_stays_under_bubblewrap(root, monke
         step = shell("touch up; while [ -e up ]; do sleep 0.02; done")
         with subprocess.Popen(["timeout", "60", "sh", "-c", user], cwd=root):
             state = await state_after(root, step, protect=[glob], until=Command("sh tests/t.sh"))
-    assert state.outcome.status == "passed" and "you changed it" in state.outcome.notes[0]
+    assert state.outcome.status == "passed" and "you changed it" in state.outcome.notes[-1]
     assert workspace.undo(state) == [] and (root / "tests/t.sh").read_text() == "true\n"
 
 

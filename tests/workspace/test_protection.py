@@ -126,7 +126,7 @@ async def test_user_may_fix_a_test_before_a_resume(root):
     worked = await Worked(root, protect=["tests"], until=RUNNER)
     (root / "tests/test_a.sh").write_text("grep -q wrong answer")
     outcome = await worked.agent.resume(worked.outcome.run, "I mended the test.")
-    assert outcome.status == "passed" and "while the run was not working" in outcome.notes[0]
+    assert outcome.status == "passed" and "while the run was not working" in outcome.notes[-1]
 
 
 async def test_users_edit_that_a_command_could_have_made_is_set_aside(root, home, sandbox):

@@ -1,5 +1,6 @@
 """The workspace of a run in progress."""
 
+import asyncio
 import contextlib
 import fcntl
 import os
@@ -228,9 +229,14 @@ class Folder:
             await finished(Scanner(self._store, self._unsaved, None).require_room)
         if self._protections or self._store.has_drafts:
             await finished(lambda: self._hold(confined), lambda _: self._release())
+        # Beside the first request, since this takes seconds in a large repository.
+        is_copy = self._permissions.origin is not None
+        saving = asyncio.ensure_future(finished(self._save_start)) if is_copy else None
         try:
             yield
         finally:
+            if saving:
+                await saving
             if self._protections or self._store.may_shrink:
                 await finished(self._release)
 
@@ -246,6 +252,10 @@ class Folder:
                 others = (each for each in folder.iterdir() if each.name != self._run)
                 other = next((each.name for each in others if is_locked(each)), None)
             yield other
+
+    def _save_start(self) -> None:
+        with contextlib.suppress(SnapshotError), self._store.locked():  # a tool will say why
+            self._record.recovered().save_start(self._unsaved)
 
     def _hand_over(self, state: RunState, ending: Ending) -> list[str]:
         notes, branch = [], self._permissions.branch

@@ -182,7 +182,7 @@ class Protection:
                 if status := disk.status(self._store.root, folder):
                     kept[folder] = status
         index = self._index = self._index or Index(
-            self._store, None if self._is_copy else self._key
+            self._store, None if self._is_copy else f"indexes/{self._key}"
         )
         present = {path: index.entry(path, each) for path, each in kept.items()}
         index.keep(present)

@@ -2,7 +2,8 @@
 
 A file tool says what it writes. Anything else works inside a `Window`, and is taken to have done
 all that differs between the snapshots at its two ends. So what the user changes between tool
-calls is never counted as the run's.
+calls is never counted as the run's. A run's own copy is different: the checks judge all that is in
+it, so every difference from its start is a change, whoever made it.
 """
 
 import contextlib
@@ -30,6 +31,7 @@ from untildone.workspace.store import (
 )
 from untildone.workspace.tree import Ignored, steers_tests
 
+_ALL_ALONG = 1  # a time before any file's: no tool was at work for any of the differences
 _MOST_PATCHED = 1_000  # differences that are kept beside a snapshot before it is written anew
 
 
@@ -121,7 +123,22 @@ class Record:
     @contextlib.contextmanager
     def opened(self) -> Iterator["Record"]:
         with self.store.locked():
-            yield self.recovered()
+            self.recovered()
+            if self._is_followed:
+                self.catch_up(None if self.windows else _ALL_ALONG)
+            yield self
+
+    def save_start(self, hidden: Collection[str]) -> None:
+        """Take a copy's first snapshot, unless it has one."""
+        if not self._is_followed:
+            self._hidden = sorted({*self._hidden, *hidden})
+            self._keep_seen(self._scan(strict=False), set())
+
+    @property
+    def _is_followed(self) -> bool:
+        """A copy that has been removed as a whole is not one whose files were all deleted."""
+        has_start = (self.store.folder / self.name / "seen.json").exists()
+        return self._is_copy and has_start and self.store.root.is_dir()
 
     def recovered(self) -> "Record":
         """Read it, and finish what a crash cut short."""
@@ -160,6 +177,8 @@ class Record:
         self._hidden = sorted({*self._hidden, *hidden})
         if self.windows:
             self.catch_up()
+        elif self._is_followed:
+            self.catch_up(_ALL_ALONG)
         else:
             files = self._scan(strict=True)
             self._notice_others({path: self._now(path, files) for path in self.touched})
@@ -196,7 +215,7 @@ class Record:
 
     def disown(self, paths: Iterable[str]) -> None:
         """The user changed these, even if a window was open."""
-        if self.exists:
+        if self.exists and not self._is_copy:
             self._load()
             self._since |= {path: self.store.look(path, save=True) for path in paths}
             self.keep()
@@ -244,6 +263,7 @@ class Record:
                 done = now == meant
             if done:
                 self._note(path, as_entry(before), now)
+                self._since |= {path: now} if self._is_followed else {}
         self.keep()
 
     def _note(
@@ -272,7 +292,7 @@ class Record:
     def _keep_users_version(self, path: str) -> None:
         """It lies between the run's first version and its last, so `undo` cannot bring it back."""
         change = self.touched.get(path)
-        entry = change.after if change and change.by_user and not change.ignored else None
+        entry = change.after if change and change.by_user else None
         if entry and entry.is_saved and not entry.is_folder:
             aside = self.store.new_aside(self.run)
             aside.mkdir(parents=True, exist_ok=True)
@@ -302,9 +322,8 @@ class Record:
 
     def _scan(self, *, strict: bool) -> Listing:
         if self._scanner is None or self._scanner.hidden != set(self._hidden):
-            self._scanner = Scanner(
-                self.store, self._hidden, None if self._is_copy else "workspace"
-            )
+            index = f"{self.name}/index" if self._is_copy else "indexes/workspace"
+            self._scanner = Scanner(self.store, self._hidden, index)
         return self._scanner.scan(strict=strict)
 
     def _seen(self) -> Listing:

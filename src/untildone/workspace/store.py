@@ -375,7 +375,7 @@ class Index:
 
     def __init__(self, store: Store, name: str | None) -> None:
         self._store = store
-        self._name = name and f"indexes/{name}"
+        self._name = name
         self._known: dict[str, list[str]] = (self._name and store.load(self._name)) or {}
         self._learnt = 0
 
