@@ -128,9 +128,7 @@ class Agent(StoredRuns[Output]):
         **settings: Any,
     ) -> None:
         if model is None or isinstance(model, str):
-            model = models.model(
-                model or models.default_spec(), api_key=api_key, headers=headers, **settings
-            )
+            model = models.connect(models.chosen(model, settings, None), api_key, headers)
         else:
             given = as_data(ModelSettings("").updated(settings)) | {
                 "api_key": api_key,

@@ -396,12 +396,26 @@ def test_verify_judges_a_repository_or_a_folder_in_it_and_changes_nothing(tmp_pa
     [
         ([], "--tests"),
         (["--fix", "a"], "--fix needs --tests"),
-        (["--tests", "true", "--base", "nope"], "--base"),
+        (["--tests", "true", "--base", "nope"], "--base, such as m"),
     ],
 )
 def test_verify_names_what_is_wrong(tmp_path, flags, advice):
     result = untildone("verify", *flags, cwd=committed(UNITTEST.at(tmp_path)))
     assert result.returncode == 2 and advice in result.stderr
+
+
+def test_verify_of_committed_work_asks_for_a_base(tmp_path):
+    root = committed(GREEN.at(tmp_path))
+    result = untildone("verify", "--tests", GREEN.command, "--markdown", cwd=root)
+    assert "same as HEAD" in result.stdout and result.stderr == "unmet: 4 still pass\n"
+
+
+def test_command_that_finds_no_tests_proves_no_refactor_and_names_the_project(tmp_path):
+    lay_out(PYTEST.at(tmp_path), {"inner/a.py": "a = 1\n"})
+    lay_out(committed(tmp_path), {"inner/a.py": "a = 2\n"})
+    result = untildone("verify", "--tests", "pytest -q", "--refactor", cwd=tmp_path / "inner")
+    assert f"If the project is {tmp_path}, run from there." in result.stdout
+    assert result.returncode == 4 and result.stdout.endswith("unmet: no test ran\n")
 
 
 @slow

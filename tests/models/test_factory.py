@@ -8,7 +8,7 @@ from tests.support.server import ScriptedServer
 from untildone import Agent
 from untildone.core.errors import ModelError, SetupError
 from untildone.core.settings import ModelSettings, Price
-from untildone.models import connect, connect_judge, default_spec, model
+from untildone.models import chosen, connect, connect_judge, default_spec, model
 from untildone.models.providers import KEY_VARIABLES, PROVIDERS
 from untildone.testing import call, verdict
 
@@ -123,3 +123,11 @@ def test_the_default_model_is_local_unless_the_environment_names_one(monkeypatch
     assert default_spec() == "local"
     monkeypatch.setenv("UNTILDONE_MODEL", "ollama:qwen3")
     assert connect(ModelSettings(default_spec())).settings.spec == "ollama:qwen3"
+
+
+def test_address_in_the_environment_is_for_the_default_model_alone(monkeypatch):
+    monkeypatch.setenv("UNTILDONE_BASE_URL", "http://localhost:9/v1")
+    assert chosen(None, {}, None) == ModelSettings("local")
+    monkeypatch.setenv("UNTILDONE_MODEL", "compatible:m")
+    assert chosen(None, {}, None) == ModelSettings("compatible:m", "http://localhost:9/v1")
+    assert chosen("openai:m", {}, None).base_url is None

@@ -108,6 +108,12 @@ async def test_long_file_is_read_in_pages_that_fit_the_context(tmp_path):
     assert last == "line 0999\nline 1000\n"
 
 
+async def test_write_that_changes_nothing_says_so(tmp_path):
+    write = call("write_file", path="f", content="a")
+    first, second = (await work(tmp_path, write, write)).model.results
+    assert (first.text, second.text) == ("Wrote f.", "Wrote f. It held exactly this already.")
+
+
 async def test_copy_is_exact_and_leaves_the_source(tmp_path):
     (lay_out(tmp_path, {"f": b"\0\xff\r\n", "old/x": ""}) / "f").chmod(0o755)
     await work(tmp_path, copy("f", "new/g"), copy("f", "old"))

@@ -151,7 +151,10 @@ async def test_branch_gets_what_passed_and_the_users_files_index_and_head_stay(r
     before = git(root, "status", "--porcelain", "--branch")
     steps = shell("echo 1 > 'n w'; rm d/e; chmod +x a; touch x.log; echo > .env")
     state = await isolated(root, steps, branch="fix", until=Command("test -x a"))
-    assert state.outcome.notes == ("The work is on the branch fix.",)
+    assert state.outcome.notes == (
+        "The work is on the branch fix.",
+        "Its first commit holds what you had not committed: b, staged.",
+    )
     assert git(root, "status", "--porcelain", "--branch") == before
     assert (
         git(root, "show", "--name-status", "--format=%s", "fix") == "go\n\nM\ta\nD\td/e\nA\tn w\n"

@@ -60,7 +60,7 @@ class AgentFile:
 
     def agent(self, model: Model | None = None, settings: AgentSettings | None = None) -> LiveAgent:
         """With `model` and `settings` in place of the file's, if given."""
-        model = model or models.connect(self.model or ModelSettings(models.default_spec()))
+        model = model or models.connect(self.model or models.default_settings())
         with _naming(self.path):
             agent = LiveAgent.of(model, settings or self.settings)
             if self.own.mcp:

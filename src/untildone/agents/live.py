@@ -226,7 +226,8 @@ class LiveAgent:
             if run.state.permissions.workspace:
                 from untildone.workspace import open_workspace
 
-                workspace = await stack.enter_async_context(open_workspace(run))
+                opening = open_workspace(run, confined=not self.spec.worker)
+                workspace = await stack.enter_async_context(opening)
             context = ToolSetContext(run, workspace, self.model, self.spec.tools)
             spec = await self._instructed(run)
             if worker is None and spec.worker:

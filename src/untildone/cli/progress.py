@@ -174,8 +174,8 @@ def _checks_table(checks: Sequence[ev.CheckResult]) -> Table:
 def _gist(check: ev.CheckResult, room: int) -> str:
     """What a check found, in one line. A program says it last, and a judge first."""
     if evidence := evidence_of([check]):
-        failing = (f"{each.test} {each.how}" for each in evidence.failures)
-        return one_line("; ".join([*evidence.problems, *failing] or evidence.shown), room)
+        failing = (f"{each.test} {each.how}." for each in evidence.failures)
+        return one_line(" ".join([*evidence.problems, *failing]) or ", ".join(evidence.shown), room)
     found = " | ".join(check.evidence) if check.passed else check.feedback
     if check.by == "program":
         found = _RULED_LINE.sub(" ", found)[-room:]

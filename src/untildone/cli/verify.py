@@ -51,18 +51,25 @@ def verify(
     permissions = structs.replace(allowed, workspace=root, private=check.spec.private)
     evidence = asyncio.run(check.verify(permissions, rewinder(Path(root), base)))
     evidence.not_shown.append("That the installed packages are untouched: git does not keep them.")
+    if not evidence.files:
+        evidence.problems.insert(
+            0,
+            f"The working tree is the same as {base}. For work that is committed, name the commit "
+            "before it, as in --base main.",
+        )
     if json:
         print(as_json({**as_data(evidence), "status": evidence.status, "shown": evidence.shown}))
         return _EXIT_CODES[evidence.status]
     from untildone.cli.terminal import plain
 
+    verdict = f"{evidence.status}: {', '.join(evidence.shown)}"
     if markdown:
         from untildone.checks.report import evidence_sections
 
         sections = [f"## {evidence.status.capitalize()}", *evidence_sections(evidence)]
         print(plain("\n\n".join(filter(None, sections))))
+        print(verdict, file=sys.stderr)  # for a CI log, when the rest goes to a file
     else:
-        verdict = f"{evidence.status}: {', '.join(evidence.shown)}"
         print(plain("\n".join([*evidence.lines(), verdict])))
     return _EXIT_CODES[evidence.status]
 

@@ -13,6 +13,7 @@ from untildone.models.factory import chosen as chosen
 from untildone.models.factory import connect as connect
 from untildone.models.factory import connect_judge as connect_judge
 from untildone.models.factory import credentials_of as credentials_of
+from untildone.models.factory import default_settings as default_settings
 from untildone.models.factory import default_spec as default_spec
 from untildone.models.factory import exact_request as exact_request
 from untildone.models.factory import same_server as same_server

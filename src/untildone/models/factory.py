@@ -27,11 +27,19 @@ def default_spec() -> str:
     return os.environ.get("UNTILDONE_MODEL", "").strip() or "local"
 
 
+def default_settings() -> ModelSettings:
+    """The environment's address is for its own model alone, so no other's key is sent there."""
+    spec, address = default_spec(), os.environ.get("UNTILDONE_BASE_URL", "").strip()
+    return ModelSettings(spec, address if address and kind_of(spec) != "local" else None)
+
+
 def chosen(
     spec: str | None, given: Mapping[str, Any], stored: ModelSettings | None
 ) -> ModelSettings:
     """What a user gave, over the settings of an agent file or a stored run."""
-    spec = spec or (stored.spec if stored else default_spec())
+    if not spec:
+        stored = stored or default_settings()
+        spec = stored.spec
     if stored is None or spec.partition(":")[0] != stored.spec.partition(":")[0]:
         stored = ModelSettings(spec)  # one provider's address must not get another's key
     elif spec != stored.spec:

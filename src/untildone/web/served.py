@@ -4,15 +4,16 @@ import copy
 from collections.abc import Sequence
 from dataclasses import replace
 
-from msgspec import structs
+from msgspec import convert, structs
 
 from untildone.agents.live import LiveAgent
-from untildone.best_of import job_for
+from untildone.best_of import StrategySpec, job_for
 from untildone.checks import Judge
 from untildone.core.budget import DEFAULT_BUDGET, Budget
 from untildone.core.messages import File, Image
 from untildone.core.run import Job
 from untildone.core.state import RunState
+from untildone.core.text import as_data
 from untildone.restore import Policy, restore
 from untildone.restore.matches import NotAllowed, Offer
 from untildone.restore.policy import Ceiling
@@ -38,7 +39,8 @@ class ServedAgent:
     ) -> Job:
         self.require_budget(budget)
         job = job_for(self.agent, task, list(map(Judge, until)), budget, attachments)
-        recipe = {**job.started.recipe, "served": True}
+        kind = AgentSpec if job.started.kind == "agent" else StrategySpec
+        recipe = as_data(structs.replace(convert(job.started.recipe, kind), served=True))
         return replace(job, started=structs.replace(job.started, recipe=recipe))
 
     def restore(self, state: RunState, until: Sequence[str] | None = None) -> Restored:

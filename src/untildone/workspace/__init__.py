@@ -54,7 +54,7 @@ __all__ = [
 
 
 @contextlib.asynccontextmanager
-async def open_workspace(run: Run) -> AsyncIterator[Folder]:
+async def open_workspace(run: Run, *, confined: bool = True) -> AsyncIterator[Folder]:
     state = run.state
     home = Path(state.permissions.home or ".").resolve()
     warnings = []
@@ -68,7 +68,6 @@ async def open_workspace(run: Run) -> AsyncIterator[Folder]:
         await run.record(await finished(lambda: _isolate(state)), durable=True)
     folder = Folder(state.permissions, state.root)
     commands = any(check.runs_commands for check in state.conversation.checks)
-    confined = not state.started.recipe.get("worker")
     async with folder.held(for_commands=commands, confined=confined):
         in_place = not (state.permissions.origin or state.started.lineage)
         with folder.announced() if in_place else contextlib.nullcontext() as other:

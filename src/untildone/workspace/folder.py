@@ -265,7 +265,7 @@ class Folder:
             except (SetupError, RunConflict) as error:
                 notes.append(f"The branch {branch} was not made. {error}")
             else:
-                return [f"The work is on the branch {branch}."]
+                return [f"The work is on the branch {branch}.", *self._uncommitted_note()]
         elif branch and ending.status != "waiting":
             why = "did not pass" if self._has_changes() else "changed no file"
             notes.append(f"The branch {branch} was not made, since the run {why}.")
@@ -274,6 +274,12 @@ class Folder:
         if any(change.is_of_a_file for change in pending.values()):
             notes.append(f"The changes are in a copy. To take them: untildone apply {state.run}")
         return notes
+
+    def _uncommitted_note(self) -> list[str]:
+        """The user may push the branch, and must know that files of their own are on it."""
+        with self._record.opened() as record:
+            names = disk.listed(record.facts.get("uncommitted", ()))
+        return [f"Its first commit holds what you had not committed: {names}."] if names else []
 
     def _has_changes(self) -> bool:
         with self._record.opened():

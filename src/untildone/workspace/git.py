@@ -189,6 +189,9 @@ def commit_copy(copy: Record, home: Path, name: str, task: str, hidden: Iterable
             earlier, tree = tree, repository.git("write-tree", index=index)
             if tree != earlier or not (commit or files is at_start):
                 commit = repository.commit(tree, commit, text)
+            if files is at_start:
+                names = ("diff-tree", "-r", "-z", "--name-only", earlier, tree)
+                copy.facts["uncommitted"] = repository.paths(*names)
     ours.append(commit)
     copy.keep()  # first, so that after a crash we know the branch for ours
     repository.git("branch", *(["--force"] if tip else []), name, commit)

@@ -175,6 +175,7 @@ class Tests:
             raise SetupError(
                 f"No failing test has {baseline.unmatched[0]!r} in its id. Correct --fix. {listed}"
             )
+        run.emit(Progress(baseline.summary(self.goal)))
         for path, text in self.goal.drafted.items():
             await finished(partial(own.write, own.locate(path), partial(_content, text)))
         passing = len(baseline.results.having("passed"))

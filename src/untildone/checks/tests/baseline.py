@@ -16,8 +16,10 @@ from untildone.checks.tests.results import EXIT_CODE, UNREADABLE, Results
 from untildone.checks.tests.suite import Suite, root_of
 from untildone.core.errors import SetupError
 from untildone.core.permissions import Permissions
+from untildone.core.text import counted
 from untildone.core.threads import finished
 from untildone.workspace.copies import make_copy
+from untildone.workspace.git import Repository
 
 _NOT_FOUND = re.compile(
     r"command not found|: not found$|No module named '?(pytest|tox|nox|coverage)\b|Missing script"
@@ -119,6 +121,24 @@ class Baseline(Struct):
                 named.append(test)
         named += [test for test in failing if self.results.tests[test].file in goal.drafted]
         return list(dict.fromkeys(named))
+
+    def summary(self, goal: Goal) -> str:
+        """For the user, who can still stop a run that is aimed at the wrong thing."""
+        if self.results.empty:
+            return self.no_tests(goal)
+        if not (targets := self.targets(goal)):
+            must_add = not (goal.refactor or (self.hidden and self.hidden.having("failed")))
+            return "No test fails at the start" + ", so the worker must add one" * must_add
+        if not self.results.counted:
+            return "The command fails at the start"
+        return f"To fix: {counted(len(targets), 'failing test')}"
+
+    def no_tests(self, goal: Goal) -> str:
+        home = Path(self.start.home or "")
+        repository = Repository.around(home)
+        top = repository.top if repository else home
+        advice = f" If the project is {top}, run from there." * (top != home)
+        return f"`{goal.command}` finds no tests in {home}.{advice}"
 
     async def run_hidden(self, suite: Suite, copy: Permissions) -> Results:
         for place, path in self.hidden_files.items():

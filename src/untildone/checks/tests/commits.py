@@ -16,8 +16,12 @@ def rewinder(root: Path, base: str) -> Callable[[Path], None]:
     if (repository := Repository.around(root)) is None:
         raise SetupError(f"verify compares with a commit, and {root} is in no git repository.")
     if base.startswith("-") or not (commit := repository.commit_of(base)):
+        if not repository.commit_of("HEAD"):
+            raise SetupError("verify compares with a commit, and there is none yet. Make one.")
+        branches = repository.git("for-each-ref", "--count=5", "--format=%(refname:short)").split()
         raise SetupError(
-            f"There is no commit {base!r}. Name one with --base. A shallow clone must fetch it."
+            f"There is no commit {base!r}. Name one with --base, such as "
+            f"{', '.join(branches or ['HEAD~1'])}. A shallow clone must fetch it."
         )
     inner = root.relative_to(repository.top)
 

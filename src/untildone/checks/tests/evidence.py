@@ -93,7 +93,8 @@ class Evidence(Struct, tag="evidence", tag_field="type"):
                 f"the command {'fails' if self.failures else 'succeeds'}",
                 "no tests were counted",
             ]
-        return [f"{count:,} {one if count == 1 else many}" for count, one, many in counts if count]
+        shown = [f"{count:,} {one if count == 1 else many}" for count, one, many in counts if count]
+        return shown or ["no test ran"]
 
     def lines(self) -> list[str]:
         """For the user, who sees the hidden tests and the findings too."""
@@ -131,7 +132,6 @@ def quoted(failures: list[Failure], room: int) -> list[str]:
 
 
 def _ending(message: str, room: int) -> str:
-
     lines = (
         line
         for line in message.splitlines()

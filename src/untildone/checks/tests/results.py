@@ -36,6 +36,7 @@ class Results(Struct):
     code: int = 0
     output: str = ""
     timed_out: bool = False
+    empty: bool = False  # the runner says that it found no test
     runners: set[str] = set()  # those that started
     faults: list[str] = []  # why the results cannot be trusted as they stand
     canaries: list[Status] = []

@@ -225,6 +225,8 @@ class _Rules:
     def _work_is_shown(self) -> None:
         evidence, hidden = self._evidence, self._baseline.hidden
         green = [*evidence.fixed, *evidence.new]
+        if self._left.empty and not evidence.hidden_passed:
+            evidence.problems.append(self._baseline.no_tests(self._goal))
         loaded = [group for group in self._targets if group in self._before.unloaded]
         for text in (text for text in self._goal.fix if text not in self._baseline.unmatched):
             if not any(text in test for test in (*green, *loaded)):
@@ -241,7 +243,7 @@ class _Rules:
 
     def _count(self) -> None:
         evidence, before, judged = self._evidence, self._before, self._judged
-        evidence.counted = before.counted or self._left.counted
+        evidence.counted = before.counted or self._left.counted or self._left.empty
         old = [*before.having("passed"), *before.having("unrun")]
         evidence.kept = sum(
             judged.status(test) == "passed" and test not in evidence.fixed for test in old

@@ -109,10 +109,12 @@ def _read(probe: Probe, results: Results) -> None:
         results.canaries.append(results.tests.pop(test).status)
     if "passed" in results.canaries:
         results.faults.append(FORGED)
-    is_empty = not results.tests and _NO_TESTS.search(results.output) and not results.timed_out
+    results.empty = not (results.tests or results.timed_out) and bool(
+        _NO_TESTS.search(results.output)
+    )
     unexplained = (
         not results.having("failed") and "failed" not in results.canaries[: len(probe.watched)]
     )
-    if (results.code or results.timed_out) and unexplained and not is_empty:
+    if (results.code or results.timed_out) and unexplained and not results.empty:
         message = f"{failures_in(results.output)}\n(exit code {results.code})"
         results.add(EXIT_CODE, Case("failed", message, group=True))

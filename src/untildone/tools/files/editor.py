@@ -38,13 +38,18 @@ class _Editor:
 
     def write_file(self, path: str, content: str) -> str:
         """Create a file, or replace all that is in it."""
+        same: list[bool] = []
 
         def written(target: str) -> bytes:
-            old = Text.of(self._present(target) or b"") or Text()
+            present = self._present(target)
+            old = Text.of(present or b"") or Text()
             self._require_letters(old, content)
-            return old.saved(old.in_place_of(old.raw, content))
+            new = old.saved(old.in_place_of(old.raw, content))
+            same.append(new == present)
+            return new
 
-        return self._change(path, written, f"Wrote {path}.")
+        done = self._change(path, written, f"Wrote {path}.")
+        return f"{done} It held exactly this already." if any(same) and not self._dry else done
 
     def append_file(self, path: str, content: str) -> str:
         """Add a line to the end of a file."""
