@@ -81,7 +81,9 @@ async def untildone(model: Model, bug: Json, steps: int) -> tuple[Outcome[Any], 
 
 async def plain(model: Model, bug: Json, _: int) -> tuple[Outcome[Any], list[str]]:
     """A scripted worker fetches the failure, and then hands in the code from the reply."""
-    looked = await events_of(ScriptedModel(["BLOCKED: no"], context=CONTEXT), bug, Budget())
+    looked = await events_of(
+        ScriptedModel(["BLOCKED: only looking"], context=CONTEXT), bug, Budget()
+    )
     [briefing] = [event.briefing for event in looked if isinstance(event, Prepared)]
     failure = "\n".join(line for line in briefing.splitlines() if "BLOCKED" not in line)
     asked = PLAIN.format(task=TASK.format(**bug), source=bug["buggy"].strip(), failure=failure)

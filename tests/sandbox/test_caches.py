@@ -11,6 +11,7 @@ import zipfile
 
 import pytest
 
+from tests.checks.projects import SEARCH_PATH
 from tests.support.folder_server import serving
 from tests.support.needs import need
 from tests.support.workspaces import contents, lay_out
@@ -77,6 +78,7 @@ async def test_go_finds_the_users_modules_and_a_built_library_that_it_cannot_spo
     test += "func TestIt(t *testing.T) { if word.N != 7 { t.Fail() } }"
     module = "module app\ngo 1.20\nrequire a.example/word v1.0.0"
     lay_out(root, {"go.mod": module, "a_test.go": test})
+    monkeypatch.setenv("PATH", SEARCH_PATH)
     monkeypatch.setenv("GOMODCACHE", str(tmp_path / "modules"))
     source = {"GOPROXY": f"file://{tmp_path}/proxy", "GOSUMDB": "off", "GOFLAGS": "-modcacherw"}
     as_user("go mod tidy", root, **source)

@@ -110,8 +110,8 @@ async def test_long_file_is_read_in_pages_that_fit_the_context(tmp_path):
 
 async def test_write_that_changes_nothing_says_so(tmp_path):
     write = call("write_file", path="f", content="a")
-    first, second = (await work(tmp_path, write, write)).model.results
-    assert (first.text, second.text) == ("Wrote f.", "Wrote f. It held exactly this already.")
+    results = (await work(tmp_path, write, write)).results
+    assert results == ["Wrote f.", "Wrote f. It held exactly this already."]
 
 
 async def test_copy_is_exact_and_leaves_the_source(tmp_path):

@@ -264,6 +264,7 @@ async def test_it_cannot_reach_the_journal_the_hidden_tests_or_the_users_folder(
     hidden = lay_out(tmp_path / "hidden", {"test_it.py": "SECRET = 1"})
     login = lay_out(tmp_path / "login", {"token": "mine"})
     lay_out(home, {"note": "SECRET", "copies/other/a.txt": "SECRET"})
+    lay_out(tmp_path, {f"{number:0>100}": "" for number in range(1500)})  # a crowded folder
     subprocess.run(["git", "init", "-q", root], check=True)
     looks = f"cat {login}/token {hidden}/* {home}/note {home}/copies/other/*; env | grep UNTILDONE_"
     worker = f"cmd:{looks}; echo x > {login}/cache; echo new > {root}/a.txt; echo new > a.txt"

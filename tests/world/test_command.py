@@ -125,7 +125,7 @@ def connected(monkeypatch):
     """A created agent's model is connected to anew, for its temperature."""
 
     def connect(model):
-        monkeypatch.setattr("untildone.models.connect", lambda settings: model)
+        monkeypatch.setattr("untildone.models.connect", lambda *_: model)
         return model
 
     return connect

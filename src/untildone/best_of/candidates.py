@@ -85,6 +85,7 @@ class Contest:
             for number, agent in enumerate(agents, 1)
         ]
         self._stops: list[Halt | Suspended] = []
+        self._reading = asyncio.Lock()
 
     async def winner(self) -> tuple[LiveAgent, str]:
         """The agent whose work is now in the workspace, and a note on it. Halts if none passes."""
@@ -142,6 +143,7 @@ class Contest:
         for candidate in waiting:
             if candidate.key not in self._run.state.children:
                 await self._say(candidate, "working")
+                await self._read_messages()  # so that it starts with all that was said
             try:
                 outcome = await run_child(self._run, candidate.key, self._job(candidate))
             except Suspended as elsewhere:
@@ -173,10 +175,15 @@ class Contest:
         if self._run.state.notes.get("candidates", {}).get(candidate.key) != line:
             await self._run.record(ev.Noted("candidates", candidate.key, line))
 
+    async def _read_messages(self) -> None:
+        async with self._reading:
+            run = self._run
+            for text in await run.journal.inbox(run.id, run.state.told):
+                await run.record(ev.Told(text, run.state.told + 1))
+
     async def _pass_on_messages(self) -> None:
         run = self._run
-        for text in await run.journal.inbox(run.id, run.state.told):
-            await run.record(ev.Told(text, run.state.told + 1))
+        await self._read_messages()
         for candidate in self._candidates:
             if child := run.state.children.get(candidate.key):
                 with contextlib.suppress(RunNotFound):  # it gets them when it starts

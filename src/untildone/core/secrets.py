@@ -6,7 +6,11 @@ import re
 MARK = "[key removed]"
 _SHORTEST_KEY = 8
 # Local servers take stand-ins such as "placeholder" or "not-needed", which turn up in any code.
-_ORDINARY = re.compile(r"(?!sk-)(?=.{,17}$)(?:[A-Z]?[a-z]+|[A-Z]+)(?:[-_ ][A-Za-z]+)*|123456789?0?")
+# Three words or more may be a passphrase, unless one of them is "key".
+_ORDINARY = re.compile(
+    r"(?!sk-)(?=.{,17}$)(?:[A-Z]?[a-z]+|[A-Z]+)(?:[-_ ][A-Za-z]+)?"
+    r"|(?=.{,17}$)(?=.*(?i:key))[A-Za-z]+(?:[-_ ][A-Za-z]+){2,}|123456789?0?"
+)
 _keys: tuple[str, ...] = ()
 
 

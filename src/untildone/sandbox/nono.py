@@ -1,17 +1,13 @@
 """nono: Landlock on Linux and Seatbelt on macOS, applied by the warden."""
 
-import contextlib
 import json
-import os
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 from untildone.core.permissions import journal_files
 from untildone.home import data_folder
 from untildone.sandbox.choice import nono_works
 from untildone.sandbox.grants import Grants
-from untildone.workspace.rules import within
 
 # Landlock can only allow: it cannot except a file from a folder that it has allowed.
 _CAN_EXCEPT = sys.platform == "darwin"
@@ -34,20 +30,17 @@ def works() -> bool:
 def command_line(grants: Grants, scratch: Path, program: list[str]) -> list[str]:
     import nono_py
 
-    readable, writable, rules = grants.readable + grants.writable, grants.writable, []
-    if _CAN_EXCEPT:
-        rules = seatbelt_rules(grants)
-    else:
-        readable = [part for path in readable for part in _around(path, _unreadable(grants))]
-        writable = [part for path in writable for part in _around(path, grants.private)]
+    but = {} if _CAN_EXCEPT else {"read": _unreadable(grants), "write": grants.private}
     policy = {
         "library": str(Path(nono_py.__file__).parents[1]),
-        "read": [*map(str, readable), "/proc"],
-        "write": [*map(str, [*writable, scratch]), *_DEVICES],
+        "read": [*grants.readable, *grants.writable, "/proc"],
+        "write": [*grants.writable, *_DEVICES],
+        "scratch": scratch,
+        "but": but,
         "network": grants.network,
-        "rules": rules,
+        "rules": seatbelt_rules(grants) if _CAN_EXCEPT else [],
     }
-    return watched(program, json.dumps(policy))
+    return watched(program, json.dumps(policy, default=str))
 
 
 def seatbelt_rules(grants: Grants) -> list[str]:
@@ -88,14 +81,3 @@ def _unreadable(grants: Grants) -> list[Path]:
     ]
     ours = {data_folder(), *(Path(file) for each in journals for file in journal_files(each))}
     return [path for path in grants.private if path not in ours or grants.root not in path.parents]
-
-
-def _around(path: Path, private: list[Path]) -> Iterator[Path]:
-    """All of a folder but the private paths, and the folders themselves that lead to them."""
-    if not any(within(each, [path]) for each in private):
-        yield path
-    elif path not in private:
-        with contextlib.suppress(OSError):
-            for name in os.listdir(path):
-                if not (path / name).is_symlink():
-                    yield from _around(path / name, private)

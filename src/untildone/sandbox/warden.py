@@ -15,6 +15,7 @@ import socket
 import struct
 import sys
 import threading
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 _LINUX = sys.platform == "linux"
@@ -65,8 +66,11 @@ def _confine(policy: dict[str, Any]) -> None:
     allowed = nono_py.CapabilitySet()
     modes = {"read": nono_py.AccessMode.READ, "write": nono_py.AccessMode.READ_WRITE}
     for kind, mode in modes.items():
-        for path in filter(os.path.exists, policy[kind]):
-            (allowed.allow_path if os.path.isdir(path) else allowed.allow_file)(path, mode)
+        but = policy["but"].get(kind, [])
+        for path in (part for whole in policy[kind] for part in _around(whole, but)):
+            with contextlib.suppress(FileNotFoundError):  # even one that was there when listed
+                (allowed.allow_path if os.path.isdir(path) else allowed.allow_file)(path, mode)
+    allowed.allow_path(policy["scratch"], modes["write"])
     for rule in policy["rules"]:
         allowed.platform_rule(rule)
     if not policy["network"] and not _own_loopback():
@@ -81,6 +85,22 @@ def _confine(policy: dict[str, Any]) -> None:
         libc = ctypes.CDLL(None)
         if libc.capset(header, kept) and libc.capset(header, (ctypes.c_uint32 * 6)()):
             raise PermissionError("root's capabilities cannot be dropped")
+
+
+def _around(path: str, private: list[str]) -> Iterator[str]:
+    """All of a folder but the private paths, and the folders themselves that lead to them.
+
+    It is listed here, since a large folder's names would not fit in an argument.
+    """
+    if path in private:
+        return
+    if not any(each.startswith(os.path.join(path, "")) for each in private):
+        yield path
+        return
+    with contextlib.suppress(OSError):
+        for entry in list(os.scandir(path)):
+            if not entry.is_symlink():
+                yield from _around(entry.path, private)
 
 
 def _own_loopback() -> bool:
