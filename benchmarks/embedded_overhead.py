@@ -26,7 +26,7 @@ from untildone.models.embedded.special import special_tokens
 
 DEMO = Path(__file__).parent.parent / "examples" / "demo"
 UNTILDONE = [sys.executable, "-m", "untildone"]
-TASK = "The tax has gone up to 21 percent. Update it in shop.py."
+TASK = "The tax has gone up to 21 percent. Update TAX_PERCENT in shop.py."
 CHECK = ["--check", f"{sys.executable} -B -m unittest", "--protect", "test_shop.py"]
 
 

@@ -7,11 +7,12 @@ import sys
 import tempfile
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
 
 from untildone.cli import application
+from untildone.web.app import create_app
 
 ROOT = Path(__file__).parent.parent
 PUBLIC_MODULES = [
@@ -56,6 +57,21 @@ def entry(module: str, name: str) -> str:
     return f"::: {module}.{name}"
 
 
+def routes() -> str:
+    """The HTTP API, from its OpenAPI description."""
+    spec = create_app(cast(Any, None)).openapi()  # no request is served, so it needs no service
+    parts = ["# HTTP API"]
+    for path, methods in spec["paths"].items():
+        for method, route in methods.items():
+            fields = {each["name"]: each for each in route.get("parameters", ())}
+            for body in re.findall(r"schemas/(\w+)", str(route.get("requestBody"))):
+                fields |= spec["components"]["schemas"][body]["properties"]
+            listed = (f"- `{name}` {each.get('description', '')}" for name, each in fields.items())
+            parts += [f"## `{method.upper()} {path}`", f"{route['summary'].capitalize()}."]
+            parts += [route.get("description", ""), "\n".join(listed)]
+    return "\n\n".join(parts)
+
+
 def write_reference(pages: Path) -> list[str]:
     app = application()
     commands = (
@@ -63,7 +79,7 @@ def write_reference(pages: Path) -> list[str]:
         for name in app
         if not name.startswith("-")
     )
-    texts = {"commands": "\n\n".join(["# Commands and flags", *commands])}
+    texts = {"commands": "\n\n".join(["# Commands and flags", *commands]), "http": routes()}
     for module in PUBLIC_MODULES:
         entries = (entry(module, name) for name in import_module(module).__all__)
         texts[module] = "\n\n".join([f"# {module}", *entries])

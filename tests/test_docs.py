@@ -80,7 +80,8 @@ def test_the_site_has_a_reference_and_search_and_a_broken_link_fails_it(tmp_path
     build = runpy.run_path(str(ROOT / "scripts/manual.py"))["main"]
     assert build(tmp_path) == 0
     index = (tmp_path / "site/search.json").read_text()
-    assert all(word in index for word in ("--may-change", "run_sync", "Catch a cheat"))
+    words = ("--may-change", "run_sync", "skip_conflicts", "Catch a cheat")
+    assert [word for word in words if word not in index] == []
     (tmp_path / "docs/lost.md").write_text("[A link](tutorial.md#no-such-heading)")
     assert build(tmp_path) != 0
 

@@ -1,14 +1,12 @@
 """What a release has offered stays on offer. To list it: python -m tests.released.test_surface"""
 
 import inspect
-import re
 from importlib import import_module
 from pathlib import Path
 
 from untildone.cli import application
 
 MODULES = ["", ".events", ".testing", ".models", ".models.react", ".workflow", ".evals", ".world"]
-MANUAL = "".join(map(Path.read_text, Path(__file__).parents[2].glob("docs/*.md")))
 
 
 def described(name, thing):
@@ -26,8 +24,7 @@ def python_names():
             if inspect.isclass(thing):
                 for member, value in inspect.getmembers(thing):
                     ours = inspect.isfunction(getattr(value, "__func__", value))
-                    documented = re.search(rf"[`. ]{member}[`(]", MANUAL) and member[0] != "_"
-                    if documented and (ours or isinstance(value, property)):
+                    if member[0] != "_" and (ours or isinstance(value, property)):
                         yield from described(f"{path}.{member}", value)
 
 
