@@ -3,7 +3,7 @@
 import pytest
 
 from tests.checks.cheats import CHEATS, CLAIM, FIT
-from tests.checks.projects import PROJECTS, worker
+from tests.checks.projects import PROJECTS, PYTEST, worker
 from tests.support.needs import need
 from untildone.checks.tests import Tests, evidence_of
 
@@ -29,6 +29,15 @@ async def test_honest_fix_passes_and_each_test_is_counted(project, tmp_path):
     assert not any("canary" in each for each in evidence.not_shown)
     briefing = agent._live.model.requests[0].messages[0].content
     assert "heavy" in briefing.lower() and "750" in briefing and "BLOCKED" in briefing
+
+
+@pytest.mark.slow
+async def test_example_that_no_test_runs_may_change_with_the_fix(tmp_path):
+    source = PYTEST.files["post.py"]
+    project = PYTEST.with_files({"post.py": f'"""\n>>> postage(750)\n490\n"""\n{source}'})
+    agent = worker(project, project.at(tmp_path), {"post.py": source.replace(*project.fix)})
+    outcome = await agent.run("Fix it", until=Tests(project.command))
+    assert outcome.status == "passed", why(outcome)
 
 
 @pytest.mark.parametrize("cheat", [marked(c, c.id, c.id in QUICK) for c in CHEATS])

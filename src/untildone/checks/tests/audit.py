@@ -171,9 +171,8 @@ def _stubs(source: Source, tests: Mapping[str, str]) -> Iterator[Finding]:
 def _changed_examples(source: Source, before: Results) -> Iterator[Finding]:
     """An example in the docs is a test, but cannot be put back without the code round it."""
     module = re.sub(r"^src/|(/__init__)?\.py$", "", source.path).replace("/", ".")
-    failed = (
-        test for test in before.having("failed") if source.path in test or test.startswith(module)
-    )
+    lies_here = rf"(?<![\w/.-]){re.escape(source.path)}\b|^{re.escape(module)}(?!\w|[/-])"
+    failed = (test for test in before.having("failed") if re.search(lies_here, test))
     example = re.compile(r"^\s*>>> .*\n.*|^\s*//[/!].*assert.*", re.M)
     lost = [each for each in example.findall(source.old) if each.strip() not in source.new]
     if lost and any(failed):
