@@ -16,12 +16,13 @@ LONGEST_THOUGHT = 480
 DEEPEST = 8  # below this, any JSON is allowed; the tool still validates it
 _LONGEST_REPEAT = 1000  # llama.cpp refuses much larger counts
 # A small model writes worse code inside a JSON string, so source files go in a fence after the
-# JSON. Other files do not, since they may hold fences themselves.
+# JSON. Other files do not, since they may hold fences themselves. Newlines may follow the fence:
+# a model that has one token for both could otherwise never close it.
 _SOURCE_SUFFIXES = ("py", "js", "ts", "go", "rs", "java", "c", "cpp", "rb", "sh")
 _SOURCE_FILE = rf"""
 path ::= "\"" char+ "." ({" | ".join(map(json.dumps, _SOURCE_SUFFIXES))}) "\""
 line ::= "`"? "`"? ([^`\n\x00] [^\n\x00]*)? "\n"
-source ::= "{{\"path\": " path "}}\n```\n" line+ "```"
+source ::= "{{\"path\": " path "}}\n```\n" line+ "```" "\n"? "\n"?
 """
 
 _JSON = r"""
