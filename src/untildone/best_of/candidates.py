@@ -84,7 +84,7 @@ class Contest:
             )
             for number, agent in enumerate(agents, 1)
         ]
-        self._stops: list[Halt | Suspended] = []
+        self._stops: dict[str, Halt | Suspended] = {}  # by candidate
         self._reading = asyncio.Lock()
 
     async def winner(self) -> tuple[LiveAgent, str]:
@@ -103,7 +103,7 @@ class Contest:
             await self._race()
             results = sorted(await self._results(), key=lambda each: each.strength, reverse=True)
             won = results and results[0].outcome.status == "passed"
-            elsewhere = any(isinstance(stop, Suspended) for stop in self._stops)
+            elsewhere = any(isinstance(stop, Suspended) for stop in self._stops.values())
             if elsewhere and (self._strategy.finish_all or not won):
                 raise Suspended
             if not won:
@@ -115,7 +115,7 @@ class Contest:
 
     async def _race(self) -> None:
         """Until one passes, or with `finish_all`, until all have an outcome."""
-        self._stops = []
+        self._stops = {}
         passed = [e.candidate for e in await self._results() if e.outcome.status == "passed"]
         # After a crash, one that has passed already comes first, and then no other starts.
         waiting = iter(
@@ -147,10 +147,10 @@ class Contest:
             try:
                 outcome = await run_child(self._run, candidate.key, self._job(candidate))
             except Suspended as elsewhere:
-                self._stops.append(elsewhere)
+                self._stops[candidate.key] = elsewhere
                 return False
             except Halt as halt:
-                self._stops.append(halt)
+                self._stops[candidate.key] = halt
                 await self._say(candidate, _status(halt.ending))
                 if halt.ending.status != "waiting":
                     return False
@@ -205,7 +205,8 @@ class Contest:
         return results
 
     def _without_winner(self, results: Sequence[Result]) -> Ending:
-        halts = [stop.ending for stop in self._stops if isinstance(stop, Halt)]
+        stops = (self._stops.get(each.key) for each in self._candidates)
+        halts = [stop.ending for stop in stops if isinstance(stop, Halt)]
         closest = results[0]
         notes = tuple(f"{each}: {_status(each.outcome)}. {each.outcome.cause}" for each in results)
         detail = (

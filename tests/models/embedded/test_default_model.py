@@ -12,8 +12,10 @@ from pydantic import BaseModel
 from tests.models.react.toolbox import get_text_length
 from tests.support.tooling import TIME_SERVER
 from untildone import Agent, Budget
+from untildone.checks.tests import Tests
 from untildone.events import ToolStarted
 from untildone.models.embedded import engine
+from untildone.tools import DEFAULT_SETS
 
 pytestmark = [pytest.mark.embedded, pytest.mark.xdist_group("embedded")]
 ROOT = Path(__file__).parents[3]
@@ -45,6 +47,17 @@ async def test_it_answers_a_question_through_the_reference_time_server(tmp_path)
     assert [event.name for event in events if isinstance(event, ToolStarted)] == ["convert_time"]
     assert events[-1].status == "answered"
     assert "8:45" in events[-1].answer
+
+
+async def test_it_closes_the_fence_round_a_source_file(tmp_path):
+    (tmp_path / "test_area.py").write_text(
+        "from area import area\n\n\ndef test_it():\n    assert area(2, 3) == 6\n"
+    )
+    agent = Agent(tools=[*DEFAULT_SETS, "ask_user"], workspace=tmp_path, max_output=300)
+    check = Tests(f"{sys.executable} -m pytest -q")
+    run = agent.stream("Write area.py, with area(w, h).", until=check, budget=Budget(steps=1))
+    assert [event.name async for event in run if isinstance(event, ToolStarted)] == ["write_file"]
+    assert "w * h" in (tmp_path / "area.py").read_text()
 
 
 def test_the_demo_ends_passed_with_the_file_changed(tmp_path):
