@@ -49,7 +49,7 @@ async def test_it_answers_a_question_through_the_reference_time_server(tmp_path)
     assert "8:45" in events[-1].answer
 
 
-async def test_it_closes_the_fence_round_a_source_file(tmp_path):
+async def test_it_writes_a_source_file_in_one_step(tmp_path):
     (tmp_path / "test_area.py").write_text(
         "from area import area\n\n\ndef test_it():\n    assert area(2, 3) == 6\n"
     )

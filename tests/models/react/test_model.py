@@ -1,4 +1,5 @@
 import random
+import re
 
 import pytest
 from msgspec import structs
@@ -183,6 +184,15 @@ def test_a_file_is_read_back_exactly_as_it_was_shown():
         assert parse(shown, [WRITE]) == Action("write_file", call.arguments)
         fenced += shown.endswith("\n```")
     assert fenced > 30
+
+
+@pytest.mark.parametrize("end", ["```", "```\n", "```\n\n"])
+def test_a_fence_may_close_with_newlines_since_one_token_can_hold_both(end):
+    grammar = rewritten(Request("", (UserMessage("Go"),), (WRITE,)), "grammar")[1]["grammar"]
+    closing = re.search(r"^source ::= .* line\+ (.*)", grammar, re.M)[1]
+    assert re.fullmatch(re.sub(r'[" ]', "", closing), end)
+    reply = f'Action: write_file\nAction Input: {{"path": "a.py"}}\n```\nx = 1\n{end}'
+    assert parse(reply, [WRITE]) == Action("write_file", {"path": "a.py", "content": "x = 1\n"})
 
 
 @pytest.mark.parametrize(
