@@ -33,7 +33,7 @@ Json = dict[str, Any]
 PYTHON = shlex.quote(sys.executable)
 TESTS = "pytest -q"
 TASK = "Complete the function {entry_point} in solution.py, which now holds:\n\n{prompt}"
-STEPS = 8  # for each run of a worker
+STEPS = 3  # for each run of a worker
 WAYS: dict[str, tuple[Json, Budget]] = {
     "One answer": ({}, Budget(steps=STEPS)),
     "Attempts with feedback": ({}, Budget(steps=STEPS, attempts=3)),

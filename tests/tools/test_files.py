@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from tests.support.needs import need
 from tests.support.workspaces import Worked, contents, lay_out, write
 from untildone import Agent, Budget
+from untildone.core.events import ToolFinished
 from untildone.core.permissions import Permissions
 from untildone.testing import ScriptedModel, call
 from untildone.tools.files import current_preview
@@ -377,6 +378,35 @@ async def test_small_model_is_shown_the_small_files_that_its_task_names(tmp_path
     told, _, failed = model.requests[-1].messages
     assert told.briefings == (f"{shown}\n\nmy notes.md holds:\n````\n```\n````",)
     assert failed.text.endswith(f"Use write_file to give its whole new text. {shown}")
+
+
+@pytest.mark.parametrize(
+    ("path", "before", "new", "context", "refused"),
+    [
+        ("a.py", "if a:\n    x = 1\n", "x = 2\n  y = 3", 8000, True),
+        ("a.py", "\ufeffif a:\r\n    x = 1\r\n", "x = (", 8000, True),
+        ("a.py", "x = 1\n", "x = " + "-" * 100_000 + "1", 8000, True),
+        ("a.py", "if a:\n    x = 1\n", "x = '\\d'", 8000, False),
+        ("a.py", "if a\n    x = 1\n", "x = 2", 8000, False),  # one fault of two is mended
+        ("a.py", "x = 1\n" + "#" * 2000, "x = (", 8000, False),  # too long to write whole
+        ("a.txt", "x = 1\n", "x = (", 8000, False),
+        ("a.py", "x = 1\n", "x = (", 200_000, False),
+    ],
+    ids=range(8),
+)
+async def test_small_models_edit_keeps_a_small_python_file_valid(
+    tmp_path, path, before, new, context, refused
+):
+    (tmp_path / path).write_bytes(before.encode())
+    agent = Agent(
+        ScriptedModel([edit("x = 1", new, path), "done"], context=context),
+        ["files"],
+        workspace=tmp_path,
+    )
+    [result] = [e.result async for e in agent.stream("Go.") if isinstance(e, ToolFinished)]
+    after = before if refused else before.replace("x = 1", new)
+    assert (tmp_path / path).read_bytes() == after.encode()
+    assert ("would break the file" in result and "Use write_file" in result) == refused
 
 
 async def test_small_models_tools_stay_short(tmp_path):

@@ -10,6 +10,7 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 
 from untildone.core.errors import NotFound, ToolError
+from untildone.core.syntax import parse_python
 from untildone.tools.files.reader import SMALL_FILE, quoted_file
 from untildone.tools.files.text import UNREADABLE, Files, Place, Text
 from untildone.workspace import disk
@@ -198,10 +199,31 @@ class SmallEditor(_Editor):
         """Replace one piece of text in a file."""
         return self._edit(path, [Edit(old=old, new=new)])
 
+    def _replaced(self, path: str, text: Text, edit: Edit) -> tuple[str, int]:
+        """A small model gets indents wrong in an edit, and further edits only add to the damage."""
+        raw, count = super()._replaced(path, text, edit)
+        guarded = path.endswith(".py") and len(text.raw) <= SMALL_FILE and text.is_unicode
+        if guarded and (error := _syntax_error(raw)) and not _syntax_error(text.raw):
+            advice = self._advice(path, edit.old, text)
+            raise ToolError(
+                f"Nothing was changed, since it would break the file: {error}. {advice}"
+            )
+        return raw, count
+
     def _advice(self, path: str, old: str, text: Text) -> str:
         if len(text.raw) > SMALL_FILE or not text.is_unicode:
             return super()._advice(path, old, text)
         return f"Use write_file to give its whole new text. {quoted_file(path, text)}"
+
+
+def _syntax_error(source: str) -> str:
+    try:
+        parse_python(source, "exec")
+    except SyntaxError as error:
+        return error.msg
+    except (ValueError, RecursionError, MemoryError):  # a null byte, or nesting without end
+        return "Python cannot read it"
+    return ""
 
 
 def _with_replaced(text: Text, spans: list[tuple[int, int]], new: str) -> str:
