@@ -103,11 +103,11 @@ async def main() -> None:
     parser.add_argument("--model", default="local")
     parser.add_argument("--only", nargs="+", choices=WAYS, default=list(WAYS))
     parser.add_argument("--cases", type=int, help="only the first so many")
-    parser.add_argument("--steps", type=int, default=8)
+    parser.add_argument("--steps", type=int, default=4)
     parser.add_argument("--results", type=Path, default=Path("bug-results.jsonl"))
     options = parser.parse_args()
     bugs = list(map(json.loads, options.data.read_bytes().splitlines()))[: options.cases]
-    model = models.model(options.model)
+    model = models.model(options.model, max_output=1024)
     options.results.touch()
     kept = map(json.loads, options.results.read_bytes().splitlines())
     fixed = {(each["by"], each["name"]): each["status"] == "passed" for each in kept}
