@@ -34,10 +34,21 @@ PYTHON = shlex.quote(sys.executable)
 TESTS = "pytest -q"
 TASK = "Complete the function {entry_point} in solution.py, which now holds:\n\n{prompt}"
 STEPS = 3  # for each run of a worker
+
+
+def next_candidate(step: Any) -> None:
+    """Candidates share one budget, so the first could use all of it."""
+    if step.number > STEPS:
+        step.stop("Its share of the steps is used.")
+
+
 WAYS: dict[str, tuple[Json, Budget]] = {
     "One answer": ({}, Budget(steps=STEPS)),
     "Attempts with feedback": ({}, Budget(steps=STEPS, attempts=3)),
-    "Best of 3": ({"best_of": 3, "at_once": 1}, Budget(steps=3 * STEPS, attempts=1)),
+    "Best of 3": (
+        {"best_of": 3, "at_once": 1, "before_step": next_candidate},
+        Budget(steps=3 * STEPS, attempts=1),
+    ),
     "Drafted tests": ({"draft_tests": True}, Budget(steps=2 * STEPS, attempts=3)),
 }
 MANY_ANSWERS = {"HumanEval/32"}  # any root of the polynomial is right, so no comparison can grade
