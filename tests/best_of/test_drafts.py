@@ -81,3 +81,12 @@ async def test_every_candidate_is_held_to_the_drafts(root):
 
     assert outcome.status == "passed"
     assert [(root / name).read_text() for name in ("calc.py", "test_sub.py")] == [SOLVED, DRAFT]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("imports", "kept"), [("", False), ("from calc import *\n", True)])
+async def test_a_draft_that_lacks_an_import_is_not_kept(root, imports, kept):
+    draft = write("test_sub.py", f"{imports}def test_sub():\n    assert sub(7, 3) == 4\n")
+    agent, _ = agent_with(root, draft, "Done.", "BLOCKED: no idea")
+    outcome = await agent.run("Add sub", until=TESTS, budget=Budget(attempts=1))
+    assert outcome.reason == ("approval" if kept else "blocked")

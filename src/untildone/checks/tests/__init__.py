@@ -134,9 +134,11 @@ class Tests:
             lay_drafted(self.with_drafted(files).goal, root_of(scratch))
             after = await suite.run(scratch)
         failing = [test for test in after.having("failed") if before.status(test) != "failed"]
-        broken = re.compile(
-            r"SyntaxError|IndentationError|syntax error|Failed to parse|unclosed delimiter"
-        )
+        faults = ["SyntaxError|IndentationError|syntax error|Failed to parse|unclosed delimiter"]
+        # A test that lacks an import fails whatever the work is.
+        plain = (path for path, text in files.items() if "import *" not in text)
+        faults += (rf"(?<![\w.-]){re.escape(Path(path).name)}:\d+: NameError" for path in plain)
+        broken = re.compile("|".join(faults))
         return [
             test for test in failing if not broken.search(after.tests[test].message)
         ], after.output
