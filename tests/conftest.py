@@ -4,6 +4,8 @@ import os
 import pytest
 from hypothesis import settings
 
+from untildone.core import secrets
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -28,6 +30,8 @@ def home(tmp_path_factory, monkeypatch):
             monkeypatch.delenv(name)
     folder = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("UNTILDONE_HOME", str(folder))
+    # A stream holds back what may start a key, so one test's keys would change another's text.
+    monkeypatch.setattr(secrets, "_keys", secrets._keys)
     return folder
 
 

@@ -94,13 +94,14 @@ def test_a_reload_in_mid_stream_loses_and_repeats_nothing(page, serve):
 
 
 def test_the_run_and_the_open_page_go_on_after_the_server_is_killed(page, tmp_path):
-    chunk = 'data: {"choices": [{"index": 0, "delta": {"content": "Half a"}}]}\n\n'
+    # It must not end as the server's token begins, or that end is held back.
+    chunk = 'data: {"choices": [{"index": 0, "delta": {"content": "Half of"}}]}\n\n'
     plan = call("update_plan", items=[{"text": "Write it", "status": "doing"}])
     with ScriptedServer([plan, Raw(chunk, then="hang"), "A whole story."]) as model:
         flags = ["--model", "compatible:test", "--base-url", model.url, "--tools", "plan"]
         with in_a_process(*flags, cwd=tmp_path) as first:
             give(page, first, "Tell a story")
-            expect(page.locator("#draft")).to_have_text("Half a")
+            expect(page.locator("#draft")).to_have_text("Half of")
         expect(page.locator("#connection")).to_contain_text("cannot be reached")
         with in_a_process(*flags, port=first.port, cwd=tmp_path):
             expect_status(page, "answered")
