@@ -31,7 +31,7 @@ def home(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("UNTILDONE_HOME", str(folder))
     # A stream holds back what may start a key, so one test's keys would change another's text.
-    monkeypatch.setattr(secrets, "_keys", secrets._keys)
+    monkeypatch.setattr(secrets, "_keys", ())
     return folder
 
 
