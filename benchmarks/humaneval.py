@@ -22,7 +22,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
-from untildone import Agent, Budget, models
+from untildone import Agent, Budget, Step, models
 from untildone.checks.tests import Tests
 from untildone.core.permissions import Permissions
 from untildone.core.protocols import Model
@@ -36,7 +36,7 @@ TASK = "Complete the function {entry_point} in solution.py, which now holds:\n\n
 STEPS = 3  # for each run of a worker
 
 
-def next_candidate(step: Any) -> None:
+def next_candidate(step: Step) -> None:
     """Candidates share one budget, so the first could use all of it."""
     if step.number > STEPS:
         step.stop("Its share of the steps is used.")

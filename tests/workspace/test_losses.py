@@ -28,8 +28,7 @@ def root(tmp_path):
 
 
 @pytest.fixture
-def key(monkeypatch):
-    monkeypatch.setattr(secrets, "_keys", ())
+def key():
     secrets.remember(KEY)
 
 

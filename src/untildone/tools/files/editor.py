@@ -202,7 +202,7 @@ class SmallEditor(_Editor):
     def _replaced(self, path: str, text: Text, edit: Edit) -> tuple[str, int]:
         """A small model gets indents wrong in an edit, and further edits only add to the damage."""
         raw, count = super()._replaced(path, text, edit)
-        guarded = path.endswith(".py") and len(text.raw) <= SMALL_FILE and text.is_unicode
+        guarded = path.endswith(".py") and _can_be_rewritten(text)
         if guarded and (error := _syntax_error(raw)) and not _syntax_error(text.raw):
             advice = self._advice(path, edit.old, text)
             raise ToolError(
@@ -211,9 +211,13 @@ class SmallEditor(_Editor):
         return raw, count
 
     def _advice(self, path: str, old: str, text: Text) -> str:
-        if len(text.raw) > SMALL_FILE or not text.is_unicode:
+        if not _can_be_rewritten(text):
             return super()._advice(path, old, text)
         return f"Use write_file to give its whole new text. {quoted_file(path, text)}"
+
+
+def _can_be_rewritten(text: Text) -> bool:
+    return len(text.raw) <= SMALL_FILE and text.is_unicode
 
 
 def _syntax_error(source: str) -> str:
