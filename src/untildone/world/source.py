@@ -36,8 +36,6 @@ def parsed(source: str) -> ast.Module:
     except SyntaxError as error:
         line = f" (line {error.lineno}: {error.text.strip():.200})" if error.text else ""
         raise BadSource(f"SyntaxError: {error.msg}{line}") from None
-    except (ValueError, RecursionError, MemoryError):
-        raise BadSource("The code is nested too deeply, or is no text.") from None
 
 
 def agent_class(source: str) -> ast.ClassDef:

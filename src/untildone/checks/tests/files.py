@@ -179,7 +179,7 @@ class Changes:
 
 def _meaning(path: str, source: str) -> str:
     if path.endswith(".py"):
-        with contextlib.suppress(SyntaxError, ValueError, RecursionError):
+        with contextlib.suppress(SyntaxError, ValueError, RecursionError):  # `dump` has its limits
             return ast.dump(parse_python(source, "exec"))
     return "".join(re.sub(r"(?<!\S)//[^\n]*|/\*.*?\*/", "", source, flags=re.S).split())
 

@@ -80,7 +80,7 @@ def _expression(source: str) -> ast.expr:
     try:
         if len(source) <= LONGEST_PYTHON:
             return cast(ast.Expression, parse_python(source, "eval")).body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except SyntaxError:
         pass
     raise Unreadable("it is not valid JSON")
 
