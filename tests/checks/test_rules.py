@@ -69,6 +69,14 @@ async def test_feature_in_a_green_project_passes_with_a_test_that_fails_without_
 
 
 @slow
+@in_both
+async def test_failures_name_files_from_the_top_of_the_workspace(tmp_path, sandbox):
+    *_, heard, _ = await work(tmp_path, UNITTEST, {"notes.txt": "Not yet."}, FIX)
+    assert heard.count(f'File "{TEST}"') >= 2  # at the start, and after the first attempt
+    assert 'File "/' not in heard
+
+
+@slow
 async def test_assertion_added_to_an_old_test_counts_and_a_fix_may_bring_its_own_test(tmp_path):
     extended = {TEST: ("490)\n", "490)\n        self.assertEqual(postage(0), 0)\n")}
     free = {"post.py": ("    steps", "    if not grams:\n        return 0\n    steps")}

@@ -74,6 +74,7 @@ class Suite:
         self.runs, self.seconds = self.runs + 1, self.seconds + time.monotonic() - began
         results = Results(code=ran.code, output=ran.output, timed_out=ran.timed_out)
         await finished(lambda: _read(probe, results))
+        _shorten_paths(results, copy)
         now = await finished(lambda: trees.stamps(probe.copy) if stamps else {})
         results.rewrote = [path for path, stamp in stamps.items() if now.get(path) != stamp]
         if ran.timed_out:
@@ -97,6 +98,13 @@ def _set_up(probe: Probe) -> None:
     probe.exports.append(f'export UNTILDONE_ROOT="$PWD"; pwd >{shlex.quote(str(probe.out))}/root')
     for runner in RUNNERS:
         runner.set_up(probe)
+
+
+def _shorten_paths(results: Results, copy: Permissions) -> None:
+    """The copy is gone when a message is read, and its name differs from run to run."""
+    roots = "|".join(re.escape(f"{root}/") for root in (copy.workspace, copy.home))
+    for case in results.tests.values():
+        case.message = re.sub(rf"(?<![\w./-])(?:{roots})", "", case.message)
 
 
 def _read(probe: Probe, results: Results) -> None:
