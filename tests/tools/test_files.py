@@ -409,6 +409,36 @@ async def test_small_models_edit_keeps_a_small_python_file_valid(
     assert ("would break the file" in result and "Use write_file" in result) == refused
 
 
+RATES = "RATE = 1\n\n\ndef low(): ...\n\n\nclass High: ...\n"
+
+
+@pytest.mark.parametrize(
+    ("path", "before", "after", "context", "lost"),
+    [
+        ("a.py", RATES, "RATE = 2\n", 8000, "High, low"),
+        ("a.py", RATES, "def low(): return 2\n", 8000, "High"),
+        ("a.ts", "const r = 1\nexport async function low() {}\n", "const r = 2\n", 8000, "low"),
+        ("a.go", "var r = 1\nfunc Low() {}\n", "var r = 2\n", 8000, "Low"),
+        ("a.py", RATES, RATES.replace("1", "2"), 8000, ""),
+        ("a.py", RATES, RATES.replace("low", "least"), 8000, ""),
+        ("a.py", "def f():\n    def inner(): ...\n", "def f(): ...\n", 8000, ""),
+        ("a.py", "RATE = 1\nOLD = 3\n", "RATE = 2\n", 8000, ""),
+        ("a.txt", "class notes\n", "None.\n", 8000, ""),
+        ("a.py", RATES, "RATE = 2\n", 200_000, ""),
+    ],
+    ids=range(10),
+)
+async def test_small_model_cannot_put_a_part_of_a_source_file_in_place_of_all(
+    tmp_path, path, before, after, context, lost
+):
+    (tmp_path / path).write_text(before)
+    model = ScriptedModel([call("write_file", path=path, content=after), "done"], context=context)
+    run = Agent(model, ["files"], workspace=tmp_path).stream("Go.")
+    [result] = [event.result async for event in run if isinstance(event, ToolFinished)]
+    assert (tmp_path / path).read_text() == (before if lost else after)
+    assert (f"would delete {lost}. Use edit_file" if lost else f"Wrote {path}.") in result
+
+
 async def test_small_models_tools_stay_short(tmp_path):
     tools = (await Worked(tmp_path, context=8000)).model.requests[0].tools
     assert {each.name: list(each.parameters["properties"]) for each in tools} == {

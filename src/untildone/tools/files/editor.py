@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 
 from untildone.core.errors import NotFound, ToolError
 from untildone.core.syntax import parse_python
+from untildone.core.text import cut
 from untildone.tools.files.reader import SMALL_FILE, quoted_file
 from untildone.tools.files.text import UNREADABLE, Files, Place, Text
 from untildone.workspace import disk
@@ -20,6 +21,10 @@ from untildone.workspace.store import LARGEST_FILE
 _MOST_LINES_COMPARED = 5_000
 _MOST_EDITS = 100
 _LINE_END = r"(?:\r\n|(?<!\r)\n)"
+_SOURCE_FILE = re.compile(r"\.(?:py|[cm]?[jt]sx?|go|rs|rb)\Z")
+_DEFINITION = re.compile(
+    r"^(?:(?:export|default|pub|async) )*(?:def|class|function|func|fn) +(\w+)", re.MULTILINE
+)
 
 
 class Edit(BaseModel, extra="forbid"):
@@ -45,6 +50,7 @@ class _Editor:
             present = self._present(target)
             old = Text.of(present or b"") or Text()
             self._require_letters(old, content)
+            self._require_whole(path, old, content)
             new = old.saved(old.in_place_of(old.raw, content))
             same.append(new == present)
             return new
@@ -149,6 +155,9 @@ class _Editor:
     def _advice(self, path: str, old: str, text: Text) -> str:
         return _nearest_line(old, text) or "Read the file, and copy the text exactly."
 
+    def _require_whole(self, path: str, old: Text, new: str) -> None:
+        """A capable model means what it leaves out of a file."""
+
     def _require_letters(self, old: Text, new: str) -> None:
         """What was shown in place of a letter must not be saved in place of it."""
         is_a_stand_in = self._files.showed_unreadable and UNREADABLE not in old.raw
@@ -210,6 +219,16 @@ class SmallEditor(_Editor):
             )
         return raw, count
 
+    def _require_whole(self, path: str, old: Text, new: str) -> None:
+        """A small model may write only the line that it changes, and so delete all the others."""
+        before, after = (set(_DEFINITION.findall(text)) for text in (old.raw, new))
+        if _SOURCE_FILE.search(path) and after < before:
+            lost = cut(", ".join(sorted(before - after)), 200)
+            raise ToolError(
+                f"Nothing was changed, since write_file replaces the whole file and would delete "
+                f"{lost}. Use edit_file to change or remove a part of {path}."
+            )
+
     def _advice(self, path: str, old: str, text: Text) -> str:
         if not _can_be_rewritten(text):
             return super()._advice(path, old, text)
@@ -225,8 +244,6 @@ def _syntax_error(source: str) -> str:
         parse_python(source, "exec")
     except SyntaxError as error:
         return error.msg
-    except (ValueError, RecursionError, MemoryError):  # a null byte, or nesting without end
-        return "Python cannot read it"
     return ""
 
 
