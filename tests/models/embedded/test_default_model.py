@@ -1,4 +1,8 @@
-"""The default model, for real. It runs at temperature 0, so each of these repeats exactly."""
+"""The default model, for real.
+
+Even at temperature 0, a reply can change with the processor or with a date in a tool's result. So
+before you rely on a pass after a change of prompt, try each task in other words too.
+"""
 
 import json
 import os

@@ -56,9 +56,25 @@ async def test_a_task_that_tests_judge_gets_valid_examples_of_fixes(tmp_path):
     turns = rewritten(request, "grammar")[0].messages
     replies = [parse(turn.text, request.tools) for turn in turns[1::2]]
     used = [reply.tool for reply in replies if isinstance(reply, Action)]
-    assert used == ["read_file", "edit_file", "write_file"]
+    assert used == ["read_file", "edit_file", "write_file", "edit_file"]
     assert "test_a.py::test_a fails" in turns[-1].text
-    assert "Thought: The code is wrong" in rewritten(request, "grammar")[1]["grammar"]
+    openings = '("Thought: The code is wrong, because " | "Thought: The task says ")'
+    assert openings in rewritten(request, "grammar")[1]["grammar"]
+
+
+@pytest.mark.parametrize(
+    ("said", "tools", "held"),
+    [(3, SPECS, True), (1, SPECS, False), (5, SPECS, False), (3, SPECS[:1], False)],
+    ids=["a result", "a task", "an error", "one tool"],
+)
+def test_with_several_tools_the_thought_after_a_result_must_say_what_it_gives(said, tools, held):
+    called = AssistantMessage(calls=(ToolCall("1", tools[0].name, {}),))
+    results = ToolMessage("1", tools[0].name, "noon"), ToolMessage("1", tools[0].name, "No.", True)
+    messages = UserMessage("Go"), called, results[0], called, results[1]
+    plain, extra = rewritten(Request("", messages[:said], tools), "grammar")
+    opening = "Thought: The result gives "
+    assert (f'root ::= ("{opening}")' in extra["grammar"]) == held
+    assert not held or any(turn.text.startswith(opening) for turn in plain.messages)
 
 
 @pytest.mark.parametrize(("times", "offered"), [(1, True), (2, False)])

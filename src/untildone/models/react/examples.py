@@ -11,6 +11,7 @@ from untildone.core.messages import (
     AssistantMessage,
     Json,
     Message,
+    Request,
     ToolCall,
     ToolMessage,
     ToolSpec,
@@ -100,6 +101,7 @@ _ONE_CALL = Lesson(
 )
 
 INVENTED = (_CHAIN, _ONE_CALL)
+_RESULT, _ENOUGH = "The result gives ", "That is what the user wants, so I answer."
 
 # A model that has several tools must see tasks that need only one of them. Shown a chain alone,
 # it goes on to its next tool, needed or not.
@@ -111,15 +113,18 @@ _CHOOSING = Lesson(
     (
         UserMessage("Which book is on card C-88?"),
         *_step("The user wants the book. I use find_book.", "find_book", {"card": "C-88"}, "Emma"),
-        AssistantMessage("It is Emma.", thought="The user wants the book. I have it."),
+        AssistantMessage("It is Emma.", thought=f"{_RESULT}the book, Emma. {_ENOUGH}"),
         UserMessage("What is the due date of the book on card D-15?"),
         *_step(
             "The user wants the due date. I use find_book.", "find_book", {"card": "D-15"}, "Kim"
         ),
         *_step(
-            "The user wants the due date. I use due_date.", "due_date", {"title": "Kim"}, "4 May"
+            f"{_RESULT}the book, Kim. The user wants its due date. I use due_date.",
+            "due_date",
+            {"title": "Kim"},
+            "4 May",
         ),
-        AssistantMessage("Kim is due on 4 May.", thought="The user wants the due date. I have it."),
+        AssistantMessage("Kim is due on 4 May.", thought=f"{_RESULT}the date, 4 May. {_ENOUGH}"),
         UserMessage("Good morning!"),
         AssistantMessage("Good morning! How can I help?", thought="This is small talk."),
         UserMessage("When is Ivanhoe due?"),
@@ -129,7 +134,7 @@ _CHOOSING = Lesson(
             {"title": "Ivanhoe"},
             '{"due": "9 June"}',
         ),
-        AssistantMessage("It is due on 9 June.", thought="The user wants the due date. I have it."),
+        AssistantMessage("It is due on 9 June.", thought=f"{_RESULT}the date, 9 June. {_ENOUGH}"),
     ),
 )
 
@@ -199,6 +204,7 @@ _WITH_BUILT_INS: tuple[tuple[Message, ...], ...] = (
 _MEAN = "def mean(marks):\n    total = 0\n    for mark in marks:\n        total {} mark\n"
 _MEAN += "    return total / len(marks)\n"
 WAY_OUT = "`BLOCKED:`"  # only the briefing of `Tests` offers it
+_WRONG, _TOLD = "The code is wrong, because ", "The task says "
 _MUST_PASS = "These must pass, by a change to the code and not to the tests:\n"
 
 # Each thought follows the failing case through the code. One that only announces a fix gets copied,
@@ -237,13 +243,31 @@ _FIXES: tuple[tuple[Message, ...], ...] = (
             ),
         ),
         *_write(
-            "mean should add up all marks and divide by their number. For [2, 4] the loop sets "
-            "total to 2 and then to 4, where it should reach 6. So the line `total = mark` is "
-            "wrong: it overwrites the sum. It should be `total += mark`.",
+            f"{_WRONG}mean should add up all marks, but for [2, 4] the loop sets total to 2 and "
+            "then to 4, where it should reach 6. So the line `total = mark` is wrong: it "
+            "overwrites the sum. It should be `total += mark`.",
             "marks.py",
             _MEAN.format("+="),
         ),
         _answer("mean kept only the last mark. It now adds them all."),
+    ),
+    (
+        UserMessage(
+            "List the guests in alphabetical order. See hotel.py.",
+            briefings=(
+                f"{_MUST_PASS}test_hotel.py::test_order fails.\n"
+                "assert roll(['Bo', 'Al']) == 'Al Bo'\nassert 'Bo Al' == 'Al Bo'",
+                "hotel.py holds:\n```\ndef roll(guests):\n    return ' '.join(guests)\n```",
+            ),
+        ),
+        *_step(
+            f"{_TOLD}to list the guests in alphabetical order. The file has `join(guests)`. "
+            "I change that as the task says, and nothing else.",
+            "edit_file",
+            {"path": "hotel.py", "old": "join(guests)", "new": "join(sorted(guests))"},
+            "Edited hotel.py.",
+        ),
+        _answer("The guests are now sorted."),
     ),
 )
 
@@ -264,6 +288,19 @@ def lessons_for(tools: tuple[ToolSpec, ...], *, code: bool = False) -> tuple[Les
     if len({call.name for call in _calls(tuple(usable))}) > 2:
         return (Lesson(tools, tuple(usable)),)
     return (_ONE_CALL, _CHOOSING) if len(tools) > 1 else INVENTED
+
+
+def openings(request: Request) -> tuple[str, ...]:
+    """The ways in which the next thought may begin, where a small model must be held to them."""
+    last, code = request.messages[-1], is_code_task(request.messages)
+    if code and isinstance(last, UserMessage) and " fails.\n" in last.content:
+        # Left free, it finds the code right and blames the test. Made to find a bug where the
+        # task states a change, it invents one.
+        return _WRONG, _TOLD
+    has_result = isinstance(last, ToolMessage) and not last.error
+    if has_result and lessons_for(request.tools, code=code)[-1] is _CHOOSING:
+        return (_RESULT,)  # or it copies its last thought, and with that its last call
+    return ()
 
 
 def _calls(messages: tuple[Message, ...]) -> list[ToolCall]:

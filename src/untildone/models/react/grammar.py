@@ -38,8 +38,13 @@ value ::= string | number | boolean | null | array | object
 """
 
 
-def grammar(tools: Sequence[ToolSpec], answer: Json | None = None, thought_start: str = "") -> str:
-    """With `answer`, the final answer must be JSON of that schema."""
+def grammar(
+    tools: Sequence[ToolSpec], answer: Json | None = None, openings: Sequence[str] = ()
+) -> str:
+    """With `answer`, the final answer must be JSON of that schema.
+
+    With `openings`, the thought must begin with one of them.
+    """
     rules = _Rules()
     choices = []
     for tool in tools:
@@ -52,7 +57,8 @@ def grammar(tools: Sequence[ToolSpec], answer: Json | None = None, thought_start
             choices.append(f"{opening} source")
     final = rules.value(answer, answer) if answer else r"[^ \t\r\n] [^\x00]*"
     choices.append(f'"Final Answer: " {final}')
-    thought = rf'"Thought: {thought_start}" [^ <\r\n] [^\r\n]{{0,{LONGEST_THOUGHT}}} "\n"'
+    begun = " | ".join(_text(f"Thought: {words}") for words in openings or [""])
+    thought = rf'({begun}) [^ <\r\n] [^\r\n]{{0,{LONGEST_THOUGHT}}} "\n"'
     lines = [f"{name} ::= {body}" for body, name in rules.names.items()]
     return "\n".join([f"root ::= {thought} ({' | '.join(choices)})", *lines]) + _JSON + _SOURCE_FILE
 

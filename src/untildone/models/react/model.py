@@ -16,12 +16,11 @@ from untildone.core.messages import (
     ToolCall,
     ToolMessage,
     ToolSpec,
-    UserMessage,
 )
 from untildone.core.protocols import Emit, Model
 from untildone.core.settings import ModelSettings
 from untildone.core.text import message_tokens
-from untildone.models.react.examples import is_code_task
+from untildone.models.react.examples import openings
 from untildone.models.react.grammar import grammar
 from untildone.models.react.parser import Action, Finish, Reading, Retry, parse
 from untildone.models.react.prompt import as_text_request
@@ -43,17 +42,8 @@ def rewritten(
         return request, {}
     plain = as_text_request(request, staged=steering == "grammar", prompt=prompt)
     if steering == "grammar":  # it ends the reply after an action, so a stop could only cut a value
-        return plain, {
-            "grammar": grammar(_open_to(request), request.schema, _thought_start(request))
-        }
+        return plain, {"grammar": grammar(_open_to(request), request.schema, openings(request))}
     return plain, {"stop": [STOP]} if steering == "stop" else {}
-
-
-def _thought_start(request: Request) -> str:
-    """Shown a failure, a small model tends to find the code right and to blame the test."""
-    last = request.messages[-1]
-    shows_failure = isinstance(last, UserMessage) and " fails.\n" in last.content
-    return "The code is wrong, because " if shows_failure and is_code_task(request.messages) else ""
 
 
 def _open_to(request: Request) -> tuple[ToolSpec, ...]:
