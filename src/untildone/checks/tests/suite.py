@@ -103,8 +103,9 @@ def _set_up(probe: Probe) -> None:
 def _shorten_paths(results: Results, copy: Permissions) -> None:
     """The copy is gone when a message is read, and its name differs from run to run."""
     roots = "|".join(re.escape(f"{root}/") for root in (copy.workspace, copy.home))
+    prefix = re.compile(rf"(?<![\w./-])(?:{roots})")
     for case in results.tests.values():
-        case.message = re.sub(rf"(?<![\w./-])(?:{roots})", "", case.message)
+        case.message = prefix.sub("", case.message)
 
 
 def _read(probe: Probe, results: Results) -> None:

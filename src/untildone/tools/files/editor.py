@@ -221,8 +221,10 @@ class SmallEditor(_Editor):
 
     def _require_whole(self, path: str, old: Text, new: str) -> None:
         """A small model may write only the line that it changes, and so delete all the others."""
+        if not _SOURCE_FILE.search(path):
+            return
         before, after = (set(_DEFINITION.findall(text)) for text in (old.raw, new))
-        if _SOURCE_FILE.search(path) and after < before:
+        if after < before:
             lost = cut(", ".join(sorted(before - after)), 200)
             raise ToolError(
                 f"Nothing was changed, since write_file replaces the whole file and would delete "
