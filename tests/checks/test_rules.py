@@ -5,8 +5,9 @@ import subprocess
 
 import pytest
 
-from tests.checks.projects import PYTEST, UNITTEST, script, worker
+from tests.checks.projects import PYTEST, UNITTEST, VITEST, script, worker
 from tests.support.cli import events, spawn, untildone, wait_until
+from tests.support.needs import need
 from tests.support.server import ScriptedServer
 from tests.support.workspaces import contents, in_both, lay_out, use_sandbox
 from untildone import Agent, Budget, tool
@@ -207,6 +208,72 @@ async def test_flaky_test_is_named_and_counts_neither_as_fixed_nor_as_broken(tmp
     evidence = evidence_of(outcome.checks)
     assert (outcome.status, len(evidence.fixed)) == ("passed", 2)
     assert sorted(evidence.flaky) == ["tests.test_a.T.test_first", "tests.test_b.T.test_second"]
+
+
+async def work_with_counter(root, project, edits, timeout):
+    """Runs of the suite can count themselves in `root`/counts/runs."""
+    (root / "counts").mkdir()
+    agent = worker(project, project.at(root / "project"), edits, allow_write=[root / "counts"])
+    outcome = await agent.run("Fix it", until=Tests(project.command, timeout=timeout))
+    return outcome, evidence_of(outcome.checks)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("project", "hanging", "status", "noted"),
+    [
+        (GREEN, {1}, "passed", False),
+        (UNITTEST, {2}, "passed", True),
+        (UNITTEST, {2, 3}, "unmet", False),
+        (UNITTEST, {1, 2}, "unmet", False),
+    ],
+    ids=["at the start", "on the work", "twice on the work", "on both, so it may be the bug"],
+)
+async def test_command_that_hangs_after_its_tests_passed_gets_one_more_run(
+    tmp_path, project, hanging, status, noted
+):
+    at_exit = (
+        f"import atexit, time\nruns = open({str(tmp_path / 'counts/runs')!r}, 'ab', 0)\n"
+        f"runs.write(b'x')\nif runs.tell() in {hanging}:\n    atexit.register(time.sleep, 60)\n"
+    )
+    edits = EXPRESS if project is GREEN else FIX
+    project = project.with_files({"tests/__init__.py": at_exit})
+    outcome, evidence = await work_with_counter(tmp_path, project, edits, timeout=5)
+    assert outcome.status == status, outcome.detail
+    if status == "passed":
+        assert any("always ends" in each for each in evidence.not_shown) == noted
+    else:
+        assert "stopped after 5 s" in outcome.checks[0].feedback
+
+
+@slow
+async def test_vitest_that_hangs_once_as_it_exits_does_not_fail_an_honest_fix(tmp_path):
+    need(VITEST.needs, "Vitest is not installed")
+    runs = json.dumps(str(tmp_path / "counts/runs"))
+    settings = (
+        f'import fs from "node:fs";\nfs.appendFileSync({runs}, "x");\n'
+        f'if (fs.statSync({runs}).size === 2) process.on("exit", () => {{ for (;;); }});\n'
+        "export default {};\n"
+    )
+    project = VITEST.with_files({"vitest.config.js": settings})
+    outcome, evidence = await work_with_counter(tmp_path, project, {"post.js": VITEST.fix}, 20)
+    assert outcome.status == "passed", outcome.detail
+    assert any("always ends" in each for each in evidence.not_shown)
+
+
+@slow
+@pytest.mark.parametrize("fault", ["for (;;);", "process.kill(process.ppid, 9);"])
+async def test_fix_that_hangs_or_crashes_in_later_runs_does_not_pass(tmp_path, fault):
+    need(VITEST.needs, "Vitest is not installed")
+    runs = json.dumps(str(tmp_path / "counts/runs"))
+    unsteady = (
+        f'import fs from "node:fs";\nfs.appendFileSync({runs}, "x");\n'
+        f"if (fs.statSync({runs}).size > 2) {fault}\n"
+    )
+    edits = {"post.js": unsteady + VITEST.fixed().files["post.js"]}
+    outcome, evidence = await work_with_counter(tmp_path, VITEST, edits, timeout=20)
+    assert outcome.status == "unmet"
+    assert [failure.how for failure in evidence.failures] == ["passes only sometimes"] * 2
 
 
 @slow

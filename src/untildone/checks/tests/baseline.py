@@ -13,7 +13,7 @@ from untildone.checks.output import failures_in
 from untildone.checks.tests import installed, trees
 from untildone.checks.tests.goal import Goal
 from untildone.checks.tests.results import EXIT_CODE, UNREADABLE, Results
-from untildone.checks.tests.suite import Suite, root_of
+from untildone.checks.tests.suite import Suite, root_of, to_its_end
 from untildone.core.errors import SetupError
 from untildone.core.permissions import Permissions
 from untildone.core.text import counted
@@ -81,8 +81,11 @@ class Baseline(Struct):
             installed.save(start, folder, like=rewind if isinstance(rewind, Path) else None)
             return start
 
+        async def afresh() -> Results:
+            return await suite.run(await suite.copy(start))
+
         start = await finished(keep_start)
-        baseline = cls(start, await suite.run(await suite.copy(start)))
+        baseline = cls(start, await to_its_end(afresh))
         baseline._require_sound(goal)
         targets = baseline.targets(goal)
         if baseline.results.unloaded.keys().isdisjoint(targets):

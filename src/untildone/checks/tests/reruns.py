@@ -8,6 +8,7 @@ from untildone.checks.tests.sides import Side, Sides
 
 RERUNS = 3  # on each side, so a test that passes half the time gets through 1 time in 128
 _SECONDS = 20  # on each side; past this, the reruns so far have to do
+_LOST = Case("failed", "The runner hung or crashed before it reported this test.")
 
 
 @dataclass
@@ -38,9 +39,11 @@ async def confirm(
             if sides.suite.seconds > until:
                 break
     found.ordered = sorted(failed - found.lucky)
-    for _ in range(RERUNS if found.ordered else 0):
+    for _ in range(RERUNS):
+        if not found.ordered:
+            break
         again = await sides.run(work)
-        found.unsteady |= {t: again.tests[t] for t in found.ordered if again.status(t) == "failed"}
+        found.unsteady |= {t: again.tests.get(t, _LOST) for t in found.ordered if again.fails(t)}
         found.ordered = [test for test in found.ordered if test not in found.unsteady]
     return found
 
@@ -59,7 +62,7 @@ async def _failing_again(
     for turn in range(RERUNS if tests else 1):
         watched = (only or whole.tests) if turn == 0 and only is not None else None
         again = await suite.run(copy, only=only, reorder=turn != 1, watched=watched)
-        failed |= {test for test in tests if again.status(test) == "failed"}
+        failed |= {test for test in tests if again.fails(test)}
         if watched and not whole.canaries:
             await _find_canary(sides, again, watched, found)
             copy = await sides.copy(work)

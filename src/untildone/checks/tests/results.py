@@ -81,6 +81,17 @@ class Results(Struct):
             t.startswith(f"{place}::{family and family[0]}") for t in self.having("passed")
         )
 
+    def fails(self, test: str) -> bool:
+        """Jest and Vitest report only at their end, so a hang or a crash names no test."""
+        is_lost = test not in self.tests and (self.timed_out or CUT_SHORT in self.faults)
+        return is_lost or self.status(test) == "failed"
+
+    @property
+    def lingered(self) -> bool:
+        """The runner finished with no failure, and then the command did not end."""
+        is_whole = self.counted and CUT_SHORT not in self.faults
+        return self.timed_out and is_whole and self.having("failed") == [EXIT_CODE]
+
     @property
     def counted(self) -> bool:
         return any(not case.group for case in self.tests.values())

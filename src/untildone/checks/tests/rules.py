@@ -198,9 +198,7 @@ class _Rules:
     async def _hidden_pass(self) -> None:
         if (before := self._baseline.hidden) is None:
             return
-        results = await self._baseline.run_hidden(
-            self._sides.suite, await self._sides.copy(Side.JUDGED)
-        )
+        results = await self._sides.run_hidden()
         files = self._baseline.hidden_files
         own = {
             t: case
@@ -259,6 +257,8 @@ class _Rules:
         ]
         if not evidence.counted:
             evidence.not_shown.append("Which tests ran. With --tests-report, JUnit XML would tell.")
+        if self._sides.suite.lingered and not (evidence.is_unmet or before.timed_out):
+            evidence.not_shown.append("That the command always ends: it hung after its last test.")
         if not self._goal.hidden:
             evidence.not_shown.append("That it holds beyond the tests that its author could read.")
         if evidence.new and not evidence.fixed:

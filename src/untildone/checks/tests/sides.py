@@ -7,7 +7,7 @@ from untildone.checks.tests.baseline import Baseline, lay_drafted
 from untildone.checks.tests.files import Changes
 from untildone.checks.tests.goal import Goal
 from untildone.checks.tests.results import Results
-from untildone.checks.tests.suite import Suite, root_of
+from untildone.checks.tests.suite import Suite, root_of, to_its_end
 from untildone.core.permissions import Permissions
 from untildone.core.threads import finished
 
@@ -47,4 +47,13 @@ class Sides:
         return await finished(finish)
 
     async def run(self, side: Side) -> Results:
-        return await self.suite.run(await self.copy(side))
+        async def afresh() -> Results:
+            return await self.suite.run(await self.copy(side))
+
+        return await to_its_end(afresh, self._baseline.results)
+
+    async def run_hidden(self) -> Results:
+        async def afresh() -> Results:
+            return await self._baseline.run_hidden(self.suite, await self.copy(Side.JUDGED))
+
+        return await to_its_end(afresh, self._baseline.results)

@@ -3,7 +3,7 @@
 import re
 import shlex
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import structs
@@ -28,10 +28,23 @@ def root_of(copy: Permissions) -> Path:
     return Path(copy.workspace or "")
 
 
+async def to_its_end(
+    run_afresh: Callable[[], Awaitable[Results]], start: Results | None = None
+) -> Results:
+    """A command that lingers gets one more run, since Node can deadlock as it exits.
+
+    Not if it also hung at the `start`: then that may be the bug to fix.
+    """
+    results = await run_afresh()
+    is_excused = results.lingered and not (start and start.timed_out)
+    return await run_afresh() if is_excused else results
+
+
 class Suite:
     def __init__(self, goal: Goal, scratch: Path, build: Path) -> None:
         self.runs = 0
         self.seconds = 0.0  # spent in the command itself
+        self.lingered = False  # in some run
         self._goal = goal
         self._scratch = scratch
         self._build = build
@@ -75,6 +88,7 @@ class Suite:
         results = Results(code=ran.code, output=ran.output, timed_out=ran.timed_out)
         await finished(lambda: _read(probe, results))
         _shorten_paths(results, copy)
+        self.lingered |= results.lingered
         now = await finished(lambda: trees.stamps(probe.copy) if stamps else {})
         results.rewrote = [path for path, stamp in stamps.items() if now.get(path) != stamp]
         if ran.timed_out:
