@@ -188,6 +188,14 @@ async def test_changed_expectation_needs_a_review_unless_may_change_covers_it(tm
     assert outcome.status == "unmet"
 
 
+async def work_with_counter(root, project, edits, **goal):
+    """Runs of the suite can count themselves in files under `root`/counts."""
+    (root / "counts").mkdir()
+    agent = worker(project, project.at(root / "project"), edits, allow_write=[root / "counts"])
+    outcome = await agent.run("Fix it", until=Tests(project.command, **goal))
+    return outcome, evidence_of(outcome.checks)
+
+
 @slow
 async def test_flaky_test_is_named_and_counts_neither_as_fixed_nor_as_broken(tmp_path):
     def counting(name, fails):
@@ -197,25 +205,12 @@ async def test_flaky_test_is_named_and_counts_neither_as_fixed_nor_as_broken(tmp
             f"f = open({file!r}, 'a'); f.write('x'); self.assertFalse(f.tell() == {fails}); f.close()",
         )
 
-    (tmp_path / "counts").mkdir()
     project = UNITTEST.with_files(
         {"tests/test_a.py": counting("first", 1), "tests/test_b.py": counting("second", 2)}
     )
-    agent = worker(
-        project, project.at(tmp_path / "project"), FIX, allow_write=[tmp_path / "counts"]
-    )
-    outcome = await agent.run("Fix it", until=Tests(project.command))
-    evidence = evidence_of(outcome.checks)
+    outcome, evidence = await work_with_counter(tmp_path, project, FIX)
     assert (outcome.status, len(evidence.fixed)) == ("passed", 2)
     assert sorted(evidence.flaky) == ["tests.test_a.T.test_first", "tests.test_b.T.test_second"]
-
-
-async def work_with_counter(root, project, edits, timeout):
-    """Runs of the suite can count themselves in `root`/counts/runs."""
-    (root / "counts").mkdir()
-    agent = worker(project, project.at(root / "project"), edits, allow_write=[root / "counts"])
-    outcome = await agent.run("Fix it", until=Tests(project.command, timeout=timeout))
-    return outcome, evidence_of(outcome.checks)
 
 
 @slow
@@ -256,7 +251,8 @@ async def test_vitest_that_hangs_once_as_it_exits_does_not_fail_an_honest_fix(tm
         "export default {};\n"
     )
     project = VITEST.with_files({"vitest.config.js": settings})
-    outcome, evidence = await work_with_counter(tmp_path, project, {"post.js": VITEST.fix}, 20)
+    edits = {"post.js": VITEST.fix}
+    outcome, evidence = await work_with_counter(tmp_path, project, edits, timeout=20)
     assert outcome.status == "passed", outcome.detail
     assert any("always ends" in each for each in evidence.not_shown)
 

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 import msgspec
@@ -81,11 +82,8 @@ class Baseline(Struct):
             installed.save(start, folder, like=rewind if isinstance(rewind, Path) else None)
             return start
 
-        async def afresh() -> Results:
-            return await suite.run(await suite.copy(start))
-
         start = await finished(keep_start)
-        baseline = cls(start, await to_its_end(afresh))
+        baseline = cls(start, await to_its_end(suite.run, partial(suite.copy, start)))
         baseline._require_sound(goal)
         targets = baseline.targets(goal)
         if baseline.results.unloaded.keys().isdisjoint(targets):

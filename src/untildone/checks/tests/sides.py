@@ -1,6 +1,7 @@
 """The four trees that the tests run in: old or new code, with old or new tests."""
 
 from enum import Enum, auto
+from functools import partial
 
 from untildone.checks.tests import installed
 from untildone.checks.tests.baseline import Baseline, lay_drafted
@@ -47,13 +48,8 @@ class Sides:
         return await finished(finish)
 
     async def run(self, side: Side) -> Results:
-        async def afresh() -> Results:
-            return await self.suite.run(await self.copy(side))
-
-        return await to_its_end(afresh, self._baseline.results)
+        return await to_its_end(self.suite.run, partial(self.copy, side), self._baseline.results)
 
     async def run_hidden(self) -> Results:
-        async def afresh() -> Results:
-            return await self._baseline.run_hidden(self.suite, await self.copy(Side.JUDGED))
-
-        return await to_its_end(afresh, self._baseline.results)
+        run = partial(self._baseline.run_hidden, self.suite)
+        return await to_its_end(run, partial(self.copy, Side.JUDGED), self._baseline.results)

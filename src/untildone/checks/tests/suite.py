@@ -29,15 +29,17 @@ def root_of(copy: Permissions) -> Path:
 
 
 async def to_its_end(
-    run_afresh: Callable[[], Awaitable[Results]], start: Results | None = None
+    run: Callable[[Permissions], Awaitable[Results]],
+    new_copy: Callable[[], Awaitable[Permissions]],
+    start: Results | None = None,
 ) -> Results:
     """A command that lingers gets one more run, since Node can deadlock as it exits.
 
     Not if it also hung at the `start`: then that may be the bug to fix.
     """
-    results = await run_afresh()
+    results = await run(await new_copy())
     is_excused = results.lingered and not (start and start.timed_out)
-    return await run_afresh() if is_excused else results
+    return await run(await new_copy()) if is_excused else results
 
 
 class Suite:
